@@ -1,0 +1,15 @@
+"""Where a PyTorch job's GPU memory is, who holds it, and why it ran out."""
+
+import sys
+
+__all__ = ["attach", "context"]
+__version__ = "0.1.0"
+
+# `allocwatch run` and `install-probe` load a private copy of the probe. A process must use only one.
+TYPE_CHECKING = False
+if TYPE_CHECKING or "_allocwatch_probe" not in sys.modules:
+    from .probe import attach
+    from .probe.labels import context
+else:
+    from _allocwatch_probe import attach
+    from _allocwatch_probe.labels import context

@@ -1,0 +1,3 @@
+from allocwatch.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Pure functions from recorded data to findings and verdicts: no I/O, no clock."""

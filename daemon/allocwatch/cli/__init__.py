@@ -1,0 +1,1 @@
+"""The `allocwatch` command, one file for each subcommand."""

@@ -1,0 +1,1 @@
+"""The sidecar: connections, schedules, ring buffers, NVML and stores. It never imports torch."""

@@ -1,0 +1,1 @@
+"""HTTP: the JSON API, the Prometheus collectors and the page."""
