@@ -1,0 +1,49 @@
+"""`outside_growth`: memory that the process takes from the card without PyTorch's allocator."""
+
+from itertools import groupby
+from statistics import median_low
+
+from . import words
+from .notice import Notice, material
+from .trend import Rise, steady_rise
+from .views import DeviceView
+
+# A context grows by some tens of MiB as kernels are first used.
+LEAST_BYTES = 64 * words.MIB
+LEAST_SHARE = 1 / 1000
+
+ADVICE = (
+    "Look at what allocates without PyTorch: NCCL communicators, CUDA graphs, cuDNN plans, "
+    "extensions, and libraries such as CuPy or TensorRT. Emptying PyTorch's cache will not help."
+)
+
+
+def find_outside_growth(device: DeviceView, now: float, window: float) -> Rise | None:
+    # NVML and the allocator are read moments apart, so single readings err both ways. Medians do not.
+    known = [(point.time, point.outside) for point in device.points if point.outside is not None]
+    series = []
+    for _, group in groupby(known, key=lambda reading: reading[0] // (window / 20)):
+        times, values = zip(*group, strict=True)
+        series.append((median_low(times), median_low(values)))
+    rise = steady_rise(series, now, window, material(device.info, LEAST_BYTES, LEAST_SHARE))
+    return rise if rise and rise.steps >= 4 else None
+
+
+def describe_outside_growth(rise: Rise) -> Notice:
+    summary = (
+        f"Memory outside PyTorch's allocator grew from {words.size(rise.low)} to {words.size(rise.high)} "
+        f"in {words.duration(rise.seconds)} ({words.rate(rise.rate)})."
+    )
+    return Notice(
+        "outside_growth",
+        summary,
+        ADVICE,
+        {
+            "bytes_per_second": rise.rate,
+            "grown_bytes": rise.nbytes,
+            "outside_bytes": rise.high,
+            "since": rise.start,
+            "until": rise.end,
+            "still_growing": rise.ongoing,
+        },
+    )

@@ -1,0 +1,38 @@
+"""Figures as people read them."""
+
+MIB = 1 << 20
+
+
+def size(nbytes: float) -> str:
+    """`512 B`, `1.5 GiB`, `300 MiB`."""
+    value, unit = float(nbytes), "B"
+    for larger in ("KiB", "MiB", "GiB", "TiB"):
+        if abs(value) < 1023.5:
+            break
+        value, unit = value / 1024, larger
+    digits = 0 if unit == "B" or abs(value) >= 100 else 1
+    return f"{round(value, digits):g} {unit}"
+
+
+def duration(seconds: float) -> str:
+    """`250ms`, `45s`, `1h30m`, `2d3h`: the two largest units."""
+    if seconds < 0.9995:
+        return f"{max(round(seconds * 1000), 0)}ms"
+    whole = round(seconds)
+    for large, large_unit, small, small_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large}{large_unit}" + (f"{rest}{small_unit}" if rest else "")
+    return f"{whole}s"
+
+
+def rate(bytes_per_second: float) -> str:
+    """Per second, minute or hour: the shortest in which it comes to a MiB."""
+    for seconds, unit in ((1, "s"), (60, "min")):
+        if bytes_per_second * seconds >= MIB:
+            return f"{size(bytes_per_second * seconds)}/{unit}"
+    return f"{size(bytes_per_second * 3600)}/h"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
