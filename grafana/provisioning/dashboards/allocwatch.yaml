@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: allocwatch
+    folder: allocwatch
+    type: file
+    options:
+      path: /etc/grafana/dashboards
