@@ -28,14 +28,14 @@ class Identity(Record):
     name: Annotated[str, Field(min_length=1, max_length=128)]
     pid: Count = Field(description="As the process's own namespace sees it.")
     rank: Count | None = None
+    run: Text | None = Field(default=None, description="Shared by the processes of one `allocwatch run`.")
     python_version: Text = ""
     torch_version: Text = ""
-    probe_version: Text = ""
 
 
 class Allocator(Record):
     backend: Text = Field(description="`native`, `cudaMallocAsync` or `pluggable`.")
-    settings: Text = Field("", description="The allocator's configuration, as in PYTORCH_CUDA_ALLOC_CONF.")
+    settings: Text = Field(default="", description="The allocator's configuration, as in PYTORCH_CUDA_ALLOC_CONF.")
     expandable_segments: bool = False
 
 
@@ -43,9 +43,9 @@ class DeviceInfo(Record):
     device: DeviceName
     uuid: Text | None = None
     name: Text | None = None
-    total_bytes: Bytes | None = Field(None, description="The card's size, as CUDA sees it.")
-    cap_bytes: Bytes | None = Field(None, description="Set by `set_per_process_memory_fraction`.")
-    foreign_pids: list[Count] = Field([], description="What NVML listed before this process had a context.")
+    total_bytes: Bytes | None = Field(default=None, description="The card's size, as CUDA sees it.")
+    cap_bytes: Bytes | None = Field(default=None, description="Set by `set_per_process_memory_fraction`.")
+    foreign_pids: list[Count] = Field(default=[], description="What NVML listed before this process had a context.")
 
 
 class CardProcess(Record):
@@ -56,8 +56,8 @@ class CardProcess(Record):
 class Card(Record):
     uuid: Text
     name: Text | None = None
-    total_bytes: Bytes | None = Field(None, description="Includes `driver_bytes`.")
-    used_bytes: Bytes | None = Field(None, description="Excludes `driver_bytes`.")
+    total_bytes: Bytes | None = Field(default=None, description="Includes `driver_bytes`.")
+    used_bytes: Bytes | None = Field(default=None, description="Excludes `driver_bytes`.")
     free_bytes: Bytes | None = None
     driver_bytes: Bytes | None = None
     processes: list[CardProcess] | None = None
@@ -66,7 +66,7 @@ class Card(Record):
 class NvmlReading(Record):
     cards: list[Card] = []
     errors: list[Text] = []
-    age_seconds: Seconds = Field(0, description="Since the reading ended.")
+    age_seconds: Seconds = Field(default=0, description="Since the reading ended.")
     duration_seconds: Seconds = 0
 
 
@@ -80,7 +80,7 @@ class Storage(Record):
     shared: bool
     use_count: Count | None = None
     dtype: Text | None = None
-    shapes: list[list[Count]] = Field([], description="The first few distinct shapes that view it.")
+    shapes: list[list[Count]] = Field(default=[], description="The first few distinct shapes that view it.")
     viewed_bytes: Bytes = Field(description="How much of it the tensors that are still held can reach.")
 
 
@@ -92,10 +92,11 @@ class Holder(Record):
     holder: Text = Field(description="`(unnamed)` if no name was found; `(others)` sums the rows past the limit.")
     nbytes: Bytes
     storages: Count
-    oversized_bytes: Bytes = Field(0, description="The size of those storages of which under half is viewed.")
-    oversized_viewed_bytes: Bytes = Field(0, description="What is viewed of those.")
+    oversized_bytes: Bytes = Field(default=0, description="The size of those storages of which under half is viewed.")
+    oversized_viewed_bytes: Bytes = Field(default=0, description="What is viewed of those.")
     graph_root_bytes: Bytes | None = Field(
-        None, description="If the holder keeps an autograd graph alive: the size of a tensor through which it does."
+        default=None,
+        description="If the holder keeps an autograd graph alive: the size of a tensor through which it does.",
     )
 
 
@@ -123,10 +124,10 @@ class Account(Record):
 class Census(Record):
     time: Seconds
     pause_seconds: Seconds = Field(description="How long the workload was held.")
-    cpu_seconds: Seconds = Field(0, description="The probe's work after the workload was let go.")
+    cpu_seconds: Seconds = Field(default=0, description="The probe's work after the workload was let go.")
     scanned: bool = Field(description="False if no tensor could be looked at: all is then `unattributed`.")
     partial: bool
-    notes: list[Text] = Field([], description="What is missing, and why.")
+    notes: list[Text] = Field(default=[], description="What is missing, and why.")
     devices: list[Account] = []
     holders: list[Holder] = []
     shapes: list[ShapeGroup] = []
@@ -142,20 +143,20 @@ class Frame(Record):
 class DebugInfo(Record):
     """A thread's own state, which only that thread can read."""
 
-    slots: list[Text] | None = Field(None, description="The c10::ThreadLocalDebugInfo kinds that are set.")
+    slots: list[Text] | None = Field(default=None, description="The c10::ThreadLocalDebugInfo kinds that are set.")
     grad_enabled: bool
     inference_mode: bool
     autocast_cuda: bool
     autocast_cpu: bool
     in_backward: bool
-    age_seconds: Seconds = Field(0, description="A thread blocked in C does not answer, so its reading ages.")
+    age_seconds: Seconds = Field(default=0, description="A thread blocked in C does not answer, so its reading ages.")
 
 
 class Thread(Record):
     name: Text
     main: bool = False
-    stack: list[Frame] = Field([], description="Outermost call first.")
-    context: dict[Text, Label] = Field({}, description="The labels of `allocwatch.context`; inner ones win.")
+    stack: list[Frame] = Field(default=[], description="Outermost call first.")
+    context: dict[Text, Label] = Field(default={}, description="The labels of `allocwatch.context`; inner ones win.")
     context_stack: list[dict[Text, Label]] = []
     debug_info: DebugInfo | None = None
 
@@ -179,15 +180,15 @@ class OomReport(Record):
     last_time: Seconds
     count: Count
     outlived: Literal["none", "first", "last"] = Field(
-        "none", description="Which OOM of the burst the process has outlived by a minute."
+        default="none", description="Which OOM of the burst the process has outlived by a minute."
     )
     device: DeviceInfo | None = None
     allocator: Allocator | None = None
     requested_bytes: Bytes | None = None
-    free_bytes: Bytes | None = Field(None, description="Free on the card at that moment, according to CUDA.")
+    free_bytes: Bytes | None = Field(default=None, description="Free on the card at that moment, according to CUDA.")
     stats: Stats = {}
     rss_bytes: Bytes | None = None
-    census: Census | None = Field(None, description="Accounts and the largest holders only.")
+    census: Census | None = Field(default=None, description="Accounts and the largest holders only.")
     thread: Thread | None = None
-    main_thread: Thread | None = Field(None, description="If the OOM was on another thread, as in backward.")
+    main_thread: Thread | None = Field(default=None, description="If the OOM was on another thread, as in backward.")
     nvml: NvmlReading | None = None

@@ -75,7 +75,7 @@ class ProcessView:
 class Neighbour(Record):
     pid: int = Field(description="As NVML reports it.")
     used_bytes: Bytes | None = None
-    name: str | None = Field(None, description="If it is a watched process.")
+    name: str | None = Field(default=None, description="If it is a watched process.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,4 +115,4 @@ class Verdict(Record):
     summary: str
     advice: str
     evidence: dict[str, JsonValue] = {}
-    unseen: list[str] = Field([], description="What could not be seen, and so was not ruled out.")
+    unseen: list[str] = Field(default=[], description="What could not be seen, and so was not ruled out.")

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV := .venv
+PY := $(VENV)/bin/python
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.13
+
+.PHONY: demo demo-simulated test test-gpu test-versions stress lint venv
+
+demo: $(VENV)/.demo
+	$(VENV)/bin/allocwatch demo
+
+# The same on two simulated cards: PyTorch's real CUDA allocator, with kernels that do nothing.
+demo-simulated: venv
+	@echo "SIMULATED cards: the bytes are booked as on a real one, but the loss means nothing."
+	GPUSIM_MEMORY_MIB=2048 GPUSIM_LEDGER=$$(mktemp) $(PY) tests/gpusim/gpusim $(VENV)/bin/allocwatch demo
+
+test: venv kube-tools
+	$(PY) -m pytest -n 3 --dist loadfile -m "not slow" $(ARGS)
+
+test-gpu: venv
+	$(PY) -m pytest -m gpu -rs
+
+# The probe's tests, with the workload on the oldest and the newest supported torch and Python.
+test-versions: venv .venv-oldest/.torch .venv-newest/.torch
+	WORKLOAD_PYTHON=.venv-oldest/bin/python $(PY) -m pytest -n 2 -m "not slow" tests/probe
+	WORKLOAD_PYTHON=.venv-newest/bin/python $(PY) -m pytest -n 2 -m "not slow" tests/probe
+
+stress: venv
+	STRESS_SECONDS=600 $(PY) -m pytest --timeout 900 tests/probe/test_stress.py
+
+lint: venv
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+venv: $(VENV)/.dev
+
+$(PY):
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(PY)
+	$(PY) -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-oldest/.torch:
+	$(OLDEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet numpy torch==2.6.0
+	touch $@
+
+.venv-newest/.torch:
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade numpy torch
+	touch $@
+
+include deploy/deploy.mk

@@ -1,0 +1,40 @@
+"""Finds the subcommand. Each has `configure` and `run`, and imports what is heavy only when it runs."""
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+from .. import __version__
+from . import demo, explain, install_probe, run, serve
+from .terminal import CommandError, say
+
+_COMMANDS = {"run": run, "serve": serve, "demo": demo, "explain": explain, "install-probe": install_probe}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message} (see `{self.prog} --help`)", 2)
+
+
+def main() -> NoReturn:
+    parser = _Parser(prog="allocwatch", description="Where a PyTorch job's GPU memory is, and why it ran out.")
+    parser.add_argument("--version", action="version", version=f"allocwatch {__version__}")
+    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        summary = (command.__doc__ or "").partition("\n")[0]
+        command.configure(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    try:
+        args = parser.parse_args()
+        status = _COMMANDS[args.subcommand].run(args)
+        if sys.stdout:
+            sys.stdout.flush()
+    except CommandError as error:
+        say(error)
+        status = error.status
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        status = 141
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""The job that `allocwatch demo` runs. It knows nothing of allocwatch."""

@@ -1,0 +1,53 @@
+"""Trains a small classifier, and leaks: the evaluator keeps every batch's predictions. Usage: train.py SECONDS"""
+
+import sys
+import time
+from typing import Any
+
+import torch
+from torch import nn
+
+FEATURES, CLASSES, BATCH = 256, 1024, 64
+STEP_SECONDS = 0.1
+MOST_KEPT = 1 << 30  # it is a demo, on a machine that someone is using
+
+
+class Evaluator:
+    def __init__(self) -> None:
+        self.predictions: list[Any] = []
+
+    def add(self, logits: Any) -> None:
+        if len(self.predictions) * logits.nbytes >= MOST_KEPT:
+            self.predictions.clear()
+        self.predictions.append(logits.detach())
+
+
+def train(seconds: float) -> None:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.set_num_threads(1)
+    model = nn.Sequential(nn.Linear(FEATURES, 1024), nn.ReLU(), nn.Linear(1024, CLASSES)).to(device)
+    teacher = torch.randn(FEATURES, CLASSES, device=device)
+    optimizer = torch.optim.AdamW(model.parameters())
+    evaluator = Evaluator()
+    print(f"training on {device}; Ctrl-C stops it", flush=True)
+    start = time.monotonic()
+    step = 0
+    while time.monotonic() - start < seconds:
+        inputs = torch.randn(BATCH, FEATURES, device=device)
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(1))
+        loss.backward()
+        optimizer.step()
+        with torch.no_grad():
+            evaluator.add(model(torch.randn(4 * BATCH, FEATURES, device=device)))
+        step += 1
+        if step % 100 == 0:
+            print(f"step {step}: loss {loss.item():.3f}", flush=True)
+        time.sleep(max(0, start + step * STEP_SECONDS - time.monotonic()))
+
+
+if __name__ == "__main__":
+    try:
+        train(float(sys.argv[1]))
+    except KeyboardInterrupt:
+        print("stopped")

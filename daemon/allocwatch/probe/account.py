@@ -1,0 +1,52 @@
+"""The account: one allocator snapshot, partitioned. The census only labels its blocks, so the buckets always sum."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+CATEGORIES = ("parameters", "gradients", "optimizer_state", "buffers", "autograd", "other_tensors")
+BUCKETS = (*CATEGORIES, "rounding", "unattributed", "pending_free", "private_pools", "stranded", "cached")
+_PAGES = {"small": 2 << 20, "large": 20 << 20}  # of expandable segments
+
+
+def partition(segments: Iterable[Mapping[str, Any]], categories: Mapping[int, str]) -> dict[str, Any]:
+    """One device's segments, and the category of the storage at each address."""
+    account = dict.fromkeys(BUCKETS, 0)
+    reserved = largest_free = 0
+    for segment in segments:
+        reserved += segment["total_size"]
+        is_private = any(segment.get("segment_pool_id", ()))
+        is_pinned = any(block["state"] != "inactive" for block in segment["blocks"])
+        offset = 0
+        for block in segment["blocks"]:
+            size = block["size"]
+            if block["state"] == "active_allocated":
+                requested = min(block["requested_size"], size)
+                account[categories.get(segment["address"] + offset, "unattributed")] += requested
+                account["rounding"] += size - requested
+            elif block["state"] != "inactive":
+                account["pending_free"] += size
+            elif is_private:
+                account["private_pools"] += size
+            else:
+                releasable = _whole_pages(segment, offset, size) if is_pinned else size
+                account["cached"] += releasable
+                account["stranded"] += size - releasable
+                largest_free = max(largest_free, size)
+            offset += size
+    return {"reserved_bytes": reserved, "account": account, "largest_free_block_bytes": largest_free}
+
+
+def _whole_pages(segment: Mapping[str, Any], offset: int, size: int) -> int:
+    if not segment.get("is_expandable"):
+        return 0
+    page = _PAGES[segment["segment_type"]]
+    return max(0, (offset + size) // page + (-offset // page)) * page
+
+
+def from_totals(allocated: int, reserved: int, by_category: Mapping[str, int]) -> dict[str, Any] | None:
+    """For a backend with no snapshot. None if the totals, read at the same safe point, cannot hold the storages."""
+    unattributed = allocated - sum(by_category.values())
+    if unattributed < 0 or reserved < allocated:
+        return None
+    account = {**dict.fromkeys(CATEGORIES, 0), **by_category, "unattributed": unattributed}
+    return {"reserved_bytes": reserved, "account": {**account, "cached": reserved - allocated}}

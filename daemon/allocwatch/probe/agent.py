@@ -1,0 +1,120 @@
+"""The probe of one process: a thread that connects to the sidecar and answers its requests."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import allocate_lock, wire
+from .allocator import Allocator
+from .background import start_thread
+from .census import CensusTaker
+from .identity import Identity
+from .link import Link
+from .oom import Reporter, Sources
+from .outbox import Outbox
+from .relay import NvmlRelay
+from .safepoint import SafePoint
+from .sampler import Sampler
+
+_RETRY_SECONDS = 0.5
+_REFUSED_SECONDS = 10  # after a sidecar that hung up without a word
+_JOIN_SECONDS = 0.4
+
+
+class Agent:
+    def __init__(self, directory: str, allocator: Allocator) -> None:
+        self._directory = directory
+        self._identity = Identity()
+        self._safepoint = SafePoint()
+        self.nvml = NvmlRelay()
+        self._sampler = Sampler(allocator, self._identity, self.nvml)
+        self._censuses = CensusTaker(allocator, self._safepoint)
+        sources = Sources(allocator, self._identity, self._sampler, self._censuses, self.nvml)
+        self.reporter = Reporter(sources, Outbox(directory, self._offer, self._count_storage_error))
+        self._link: Link | None = None
+        self._given_name: str | None = None  # offered to the next sidecar, so that names outlast a restart
+        self._welcomed = False
+        self._stopping = False
+        self._wake, self._running = allocate_lock(), allocate_lock()
+        self._handlers: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+            "configure": self._configure,
+            "census": lambda request: self._censuses.take(min(float(request["patience"]), 2)),
+            "threads": lambda request: {"threads": self._censuses.threads(0.25)},
+            "nvml": lambda request: {"reading": self.nvml.read(0.05)},
+        }
+
+    def start(self, delay: float = 0) -> None:
+        self._wake.acquire()
+        self._running.acquire()
+        start_thread(lambda: self._run(delay))
+
+    def stop(self) -> None:
+        """At exit. A thread that is still touching tensors when the interpreter shuts down would abort the process."""
+        self._stopping = self._safepoint.stopping = True
+        self._wake.release()
+        if self._link:
+            self._link.interrupt()
+        self._running.acquire(timeout=_JOIN_SECONDS)
+        self.say_goodbye(None)
+
+    def say_goodbye(self, status: int | None) -> None:
+        """`status` is None at an ordinary exit, where it is not known yet. A hard exit that fails is a crash."""
+        self.reporter.finish(status)
+        if self._link and not status:
+            self._link.offer(wire.message("goodbye", clean=status == 0 or not hasattr(sys, "last_value")))
+            self._link.keep_until_exit()
+
+    def abandon(self) -> None:
+        """In a forked child, where the thread is gone. The inherited socket would make a dead parent look alive."""
+        self._safepoint.restore()
+        self._sampler.close()
+        if self._link:
+            self._link.close()
+
+    def _run(self, delay: float) -> None:
+        try:
+            while not self._wake.acquire(timeout=delay):
+                delay = _RETRY_SECONDS
+                self.reporter.tick()
+                with suppress(Exception):
+                    if not self._identity.is_helper():
+                        self._link, self._welcomed, delay = Link(self._directory), False, _REFUSED_SECONDS
+                        self._converse(self._link)
+                if self._link and not self._stopping:
+                    link, self._link = self._link, None
+                    link.close()
+                    delay = _RETRY_SECONDS if self._welcomed else delay
+        finally:
+            self._running.release()
+
+    def _converse(self, link: Link) -> None:
+        link.send(wire.message("hello", process=self._identity.describe(), given_name=self._given_name))
+        while not self._stopping:
+            request = link.receive()
+            if request is not None:
+                link.send(self._answer(*request))
+            self.reporter.tick()
+
+    def _answer(self, kind: int, body: bytes) -> bytes:
+        try:
+            if kind == wire.SAMPLE:
+                return self._sampler.sample()
+            request = json.loads(body)
+            return wire.message(request["type"], **self._handlers[request["type"]](request))
+        except Exception as error:
+            return wire.message("error", message=f"{type(error).__name__}: {error}"[:500])
+
+    def _configure(self, request: dict[str, Any]) -> dict[str, Any]:
+        if not self._welcomed:
+            self._sampler.restart(guarded=request["reader"] == "guarded")
+        self._given_name, self._welcomed = request["name"], True
+        return {}
+
+    def _offer(self, data: bytes) -> bool:
+        link = self._link
+        return link is not None and link.offer(data)
+
+    def _count_storage_error(self) -> None:
+        self._sampler.storage_errors += 1

@@ -1,0 +1,72 @@
+"""Ties the probe to its process: the start of CUDA, forks and exits. All of this runs on the workload's threads."""
+
+import atexit
+import os
+from contextlib import suppress
+from functools import wraps
+from typing import NoReturn
+
+from . import background, heap, places, torchapi
+from .agent import Agent
+from .allocator import Allocator
+
+_FORK_DELAY = 0.5  # most children exec, exit or turn out to be workers before that
+
+
+class _Process:
+    def __init__(self) -> None:
+        self._directory = places.directory()
+        self._allocator = Allocator()
+        self._agent: Agent | None = Agent(self._directory, self._allocator)
+        self._pid = os.getpid()
+        self._allocator.watch()
+        heap.watch_freezes()
+        self._watch_hard_exits()
+        atexit.register(torchapi.uncompiled(self._at_exit))
+        os.register_at_fork(after_in_child=torchapi.uncompiled(self._after_fork))
+        torchapi.when_cuda_starts(torchapi.uncompiled(self._at_cuda_start))
+        self._agent.start()
+
+    def _at_cuda_start(self) -> None:
+        if agent := self._agent:
+            with suppress(Exception):  # cudaMallocAsync and pluggable allocators have no observer
+                torchapi.observe_ooms(torchapi.uncompiled(agent.reporter.observe))
+                agent.reporter.observing = True
+            with suppress(Exception):
+                agent.nvml.take_baseline()
+
+    def _after_fork(self) -> None:
+        with suppress(Exception):
+            inherited, self._agent, self._pid = self._agent, None, os.getpid()
+            background.OURS.clear()
+            if inherited:
+                inherited.abandon()
+            if inherited and not torchapi.is_in_bad_fork():  # else it can never use CUDA
+                agent = Agent(self._directory, self._allocator)
+                agent.start(_FORK_DELAY)
+                self._agent = agent
+
+    def _at_exit(self) -> None:
+        with suppress(Exception):
+            agent, self._agent = self._agent, None
+            if agent and self._pid == os.getpid():
+                agent.stop()
+
+    def _watch_hard_exits(self) -> None:
+        """Children that multiprocessing forks end with os._exit, which runs no exit handler."""
+        hard_exit = os._exit
+
+        @torchapi.uncompiled
+        @wraps(hard_exit)
+        def say_goodbye_and_exit(status: int) -> NoReturn:
+            try:
+                if self._agent and self._pid == os.getpid() and type(status) is int:
+                    self._agent.say_goodbye(status)
+            finally:
+                hard_exit(status)
+
+        os._exit = say_goodbye_and_exit
+
+
+def start() -> None:
+    _Process()

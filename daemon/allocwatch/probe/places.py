@@ -1,0 +1,53 @@
+"""The directory where probe and sidecar meet, and how files are written in it."""
+
+import os
+import stat
+from contextlib import suppress
+
+SOCKET = "probe.sock"
+REPORTS = "reports"
+
+
+def default_directory() -> str:
+    return os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), f"allocwatch-{os.geteuid()}")
+
+
+def directory() -> str:
+    chosen = os.environ.get("ALLOCWATCH_DIR", "").strip()
+    return os.path.abspath(os.path.expanduser(chosen)) if chosen else default_directory()
+
+
+def require_own(path: str) -> None:
+    """Anyone can take a predictable name in a shared temporary folder first."""
+    found = os.lstat(path)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise PermissionError(f"{path} is not a directory that only this user can write to")
+
+
+def prepare(path: str) -> None:
+    """Make the directory if it is missing, for this user alone. Whoever may enter it may report."""
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    if path == default_directory():
+        require_own(path)
+    reports = os.path.join(path, REPORTS)
+    with suppress(FileExistsError):
+        os.mkdir(reports)
+        os.chmod(reports, 0o777)
+
+
+def write_atomically(path: str, data: bytes, *, durable: bool = False) -> None:
+    """The file appears whole or not at all, readable by a sidecar that runs as another user."""
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise

@@ -1,0 +1,190 @@
+"""PyTorch's private names, found by feature and never by version. Imported only once torch is."""
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+torch: Any = sys.modules["torch"]
+_C = torch._C
+_frames = _C._dynamo.eval_frame
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+# Tensors. The base class's own descriptors run no subclass's code.
+TensorBase: type = _C.TensorBase
+StorageBase: type = _C.StorageBase
+_tensor, _storage = vars(TensorBase), vars(StorageBase)
+has_storage = _C._has_storage
+storage_of = _tensor["untyped_storage"]
+address_of = _C._data_address  # data_ptr() would materialise a copy-on-write storage
+use_count_of = _tensor["_use_count"]
+element_size_of = _tensor["element_size"]
+shape_of, dtype_of, layout_of, base_of, is_leaf, grad_of, grad_fn_of, retains_grad = (
+    _tensor[name].__get__
+    for name in ("shape", "dtype", "layout", "_base", "is_leaf", "grad", "grad_fn", "retains_grad")
+)
+no_torch_function = _C.DisableTorchFunction
+no_torch_dispatch = _C._DisableTorchDispatch
+shows_saved_tensors = hasattr(_C._autograd.SavedTensor, "data")
+sparse_parts = {
+    layout: [_tensor[name] for name in names]
+    for layouts, names in (
+        ((torch.sparse_coo,), ("_indices", "_values")),
+        ((torch.sparse_csr, torch.sparse_bsr), ("crow_indices", "col_indices", "values")),
+        ((torch.sparse_csc, torch.sparse_bsc), ("ccol_indices", "row_indices", "values")),
+    )
+    for layout in layouts
+}
+
+
+def storage_use_count(storage: Any) -> int | None:
+    count = getattr(_C, "_storage_Use_Count", None)
+    return count(storage._cdata) if count else None
+
+
+# The allocator. None of these creates a context.
+cuda_is_initialized: Callable[[], bool] = torch.cuda.is_initialized
+is_in_bad_fork: Callable[[], bool] = torch.cuda._is_in_bad_fork
+RESETS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
+SETS_CAP = ("_cuda_setMemoryFraction",)
+MAKES_PLUGGABLE = ("_cuda_customAllocator",)
+
+
+def device_count() -> int:
+    """Only once CUDA is initialised: before that, asking the driver would break the workload's forks."""
+    return int(_C._cuda_getDeviceCount())
+
+
+def has_context(device: int) -> bool:
+    return bool(_C._cuda_hasPrimaryContext(device))
+
+
+def contexts() -> list[int]:
+    """The devices on which this process has a context."""
+    return list(filter(has_context, range(device_count()))) if cuda_is_initialized() else []
+
+
+@contextmanager
+def device_guard(device: int) -> Iterator[None]:
+    """c10's OptionalDeviceGuard: selecting a device creates its context, so engage only where there is one."""
+    if not has_context(device):
+        yield
+        return
+    original = _C._cuda_exchangeDevice(device)
+    try:
+        yield
+    finally:
+        _C._cuda_maybeExchangeDevice(original)  # does not create a context on the original device either
+
+
+def stats_call(device: int) -> Callable[[], dict[Any, Any]]:
+    return partial(_C._cuda_memoryStats, device)
+
+
+def host_stats() -> dict[Any, Any]:
+    return _C._cuda_hostMemoryStats() if hasattr(_C, "_cuda_hostMemoryStats") else {}
+
+
+def snapshot() -> dict[str, Any]:
+    """Without the traces of a memory history, where torch can leave them out."""
+    for arguments in (((0, 0, False),), (None,)):
+        try:
+            return dict(_C._cuda_memorySnapshot(*arguments))
+        except (TypeError, RuntimeError):
+            continue
+    return dict(_C._cuda_memorySnapshot())
+
+
+def memory_fraction(device: int) -> float:
+    return float(_C._cuda_getMemoryFraction(device))
+
+
+def backend() -> str:
+    return str(_C._cuda_getAllocatorBackend())
+
+
+def allocator_settings() -> str:
+    """The environment's settings, with the last that were made at run time over them."""
+    texts = [os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")]
+    if hasattr(_C, "_accelerator_getAllocatorSettings"):
+        texts = [texts[0] or os.environ.get("PYTORCH_ALLOC_CONF", ""), _C._accelerator_getAllocatorSettings()]
+    options = dict(re.findall(r"(\w+):(\[[^\]]*\]|[^,]*)", ",".join(texts).replace(" ", "")))
+    return ",".join(f"{name}:{value}" for name, value in options.items())[:1024]
+
+
+def when_cuda_starts(function: Callable[[], None]) -> None:
+    """`function` must not raise: an exception in a lazy call ends the workload."""
+    torch.cuda._lazy_call(function)
+
+
+def observe_ooms(observer: Callable[[int, int, int, int], None]) -> None:
+    _C._cuda_attach_out_of_memory_observer(observer)
+
+
+def allocator_address() -> int | None:
+    try:
+        library = ctypes.PyDLL("libc10_cuda.so", mode=os.RTLD_NOLOAD)
+        return ctypes.c_void_p.in_dll(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE").value
+    except (OSError, ValueError):
+        return None
+
+
+# The calling thread's state. Each reader is a C callable, so that a pending call can run it.
+thread_state: dict[str, Callable[[], object]] = {
+    "grad_enabled": _C.is_grad_enabled,
+    "inference_mode": _C.is_inference_mode_enabled,
+    "autocast_cuda": partial(_C.is_autocast_enabled, "cuda"),
+    "autocast_cpu": partial(_C.is_autocast_enabled, "cpu"),
+    "graph_task": _C._current_graph_task_id,
+}
+
+
+def debug_info_slots() -> dict[str, Callable[[], object]] | None:
+    """A reader for each kind of c10::ThreadLocalDebugInfo. Its result is good only as a boolean."""
+    kinds = "PRODUCER_INFO MOBILE_RUNTIME_INFO PROFILER_STATE INFERENCE_CONTEXT PARAM_COMMS_INFO TEST_INFO TEST_INFO_2"
+    try:
+        library = ctypes.PyDLL("libc10.so", mode=os.RTLD_NOLOAD)
+        get = library["_ZN3c1020ThreadLocalDebugInfo3getENS_13DebugInfoKindE"]
+    except (OSError, AttributeError):
+        return None
+    get.restype = ctypes.c_void_p
+    readers: dict[str, Callable[[], object]] = {}
+    for number, name in enumerate(kinds.split()):
+        try:
+            kind = ctypes.c_void_p.in_dll(library, f"_ZN3c1013DebugInfoKind{len(name)}{name}E")
+        except ValueError:  # an enum, in older versions
+            kind = ctypes.c_void_p(number)
+        readers[name] = partial(get, kind)
+    return readers
+
+
+# Running on the workload's threads.
+def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Keep torch.compile out of a function and its callees. Unlike torch.compiler.disable, it imports nothing."""
+
+    @wraps(function)
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        compiler = _frames.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _frames.set_eval_frame(compiler)
+
+    if hasattr(_frames, "set_code_exec_strategy"):
+        action = _frames._FrameAction
+        _frames.set_code_exec_strategy(run.__code__, _frames._FrameExecStrategy(action.SKIP, action.DEFAULT))  # type: ignore[attr-defined]
+    else:
+        _frames.skip_code(run.__code__)  # type: ignore[attr-defined]
+    return run
+
+
+def intercept(names: tuple[str, ...], around: Callable[..., Any]) -> None:
+    """Send calls of these `torch._C` functions to `around(original, *arguments)`."""
+    for name in names:
+        if original := getattr(_C, name, None):
+            setattr(_C, name, uncompiled(wraps(original)(partial(around, original))))

@@ -1,0 +1,100 @@
+"""Puts the sidecar's parts together, and runs them on one event loop."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+
+from ..analysis.findings import assess
+from ..analysis.views import Assessment
+from .censuses import Censuses
+from .clock import Clock
+from .gpus import Gpus
+from .health import Health
+from .home import Home, HomeError
+from .incidents import Incidents
+from .probes import Probes
+from .registry import Registry
+from .schedule import Schedule
+from .settings import Settings
+
+
+class Sidecar:
+    def __init__(self, settings: Settings, home: Home, url: str) -> None:
+        self.settings, self.url = settings, url
+        self.clock, self.health = Clock(), Health()
+        self.started = self.clock.now()
+        self.registry = Registry(settings, self.clock)
+        self.gpus = Gpus(self.registry, self.clock, settings.interval)
+        self.incidents = Incidents(settings.dir, self.registry, self.gpus, self.clock, self.health)
+        self.probes = Probes(settings, self.registry, self.gpus, self.incidents, self.clock, self.health)
+        self.censuses = Censuses(self.clock, self.probes.review)
+        self._home = home
+        self._server: asyncio.Server | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self, listener: socket.socket) -> None:
+        await self._listen(listener)
+        schedule = Schedule(self.registry, self.censuses, self.clock)
+        jobs = [
+            self.gpus.run(),
+            self._repeat(self.incidents.poll, 0.25),
+            self._repeat(self._assess, min(max(self.settings.trend_window / 20, 0.5), 5)),
+            self._repeat(self._keep_house, 1),
+        ]
+        if self.settings.census_interval == "auto":
+            jobs.append(schedule.run_auto())
+        elif self.settings.census_interval != "off":
+            jobs.append(schedule.run_forced(self.settings.census_interval))
+        self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    def is_idle(self) -> bool:
+        return not self.probes.connections and not self.incidents.busy
+
+    def begin_stopping(self) -> None:
+        self.probes.stopping = True
+        self.incidents.stop()
+
+    async def stop(self) -> None:
+        self.begin_stopping()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.incidents.poll()
+        if self._server:
+            self._server.close()
+        self._home.leave()
+        for connection in list(self.probes.connections):
+            connection.close()
+        await asyncio.sleep(0.01)  # for their tasks to end
+
+    async def _listen(self, listener: socket.socket) -> None:
+        if self._server:
+            self._server.close()
+        self._server = await asyncio.start_unix_server(self.probes.serve, sock=listener, backlog=512)
+        self._home.announce(self.url)
+
+    async def _repeat(self, job: Callable[[], Awaitable[None]], period: float) -> None:
+        while True:
+            try:
+                await job()
+            except Exception as error:
+                self.health.report("internal", f"{job.__name__} failed: {error!r}")
+            await asyncio.sleep(period)
+
+    async def _assess(self) -> None:
+        for process in self.registry.running():
+            if process.state == "live":
+                try:
+                    process.assessment = assess(process.view())
+                except Exception as error:
+                    process.assessment = Assessment()
+                    self.health.report("internal", f"the analysis of {process.name} failed: {error!r}")
+                await asyncio.sleep(0)
+
+    async def _keep_house(self) -> None:
+        self.registry.expire()
+        if not self._home.is_intact():  # a cleaner of temporary files has been at it
+            try:
+                await self._listen(self._home.claim())
+            except HomeError as error:
+                self.health.report("storage", str(error))

@@ -1,0 +1,61 @@
+"""The FastAPI application. Handlers are coroutines: the sidecar's state belongs to its event loop, and has no lock."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from prometheus_client import CollectorRegistry, generate_latest
+
+from .. import __version__
+from ..sidecar.core import Sidecar
+from . import collectors, memory, models, overview, processes
+from .access import Access
+from .families import SidecarCollector
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"model": models.Error, "description": description}
+    for status, description in {
+        401: "The token is missing or wrong.",
+        403: "There is no token, and the client is not local.",
+        404: "There is no such thing.",
+        409: "The process cannot do that now.",
+        422: "A parameter is wrong; `detail` names it.",
+        429: "Too many requests.",
+    }.items()
+}
+
+
+def create_app(sidecar: Sidecar, on_scrape: Callable[[], None]) -> FastAPI:
+    # FastAPI's own viewers load their scripts from another site.
+    app = FastAPI(title="allocwatch", version=__version__, docs_url=None, redoc_url=None)
+    app.state.sidecar = sidecar
+    app.add_middleware(Access, token=sidecar.settings.token)
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(SidecarCollector(sidecar, collectors.SOURCES))
+
+    @app.exception_handler(RequestValidationError)
+    async def name_the_parameter(request: Request, error: RequestValidationError) -> JSONResponse:
+        faults = (f"{'.'.join(map(str, one['loc'][1:] or one['loc']))}: {one['msg']}" for one in error.errors()[:5])
+        return JSONResponse({"detail": "; ".join(faults)[:1000].encode(errors="replace").decode()}, 422)
+
+    @app.get("/healthz")
+    async def healthz() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {_TEXT_FORMAT: {}}}})
+    async def metrics() -> Response:
+        on_scrape()
+        return Response(generate_latest(registry), media_type=_TEXT_FORMAT)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> JSONResponse:
+        return JSONResponse(app.openapi())
+
+    api = APIRouter(prefix="/api/v1", responses=_ERRORS)
+    for module in (processes, memory, overview):
+        api.include_router(module.router)
+    app.include_router(api)
+    return app

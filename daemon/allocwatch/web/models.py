@@ -1,0 +1,163 @@
+"""The API's responses. Sizes are integer bytes and times Unix seconds; null means that a figure cannot be read."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ..analysis.diff import Change
+from ..analysis.incident import IncidentSummary
+from ..analysis.records import Account, Allocator, Holder, Record, Storage, Thread
+from ..analysis.views import Finding, Forecast
+from ..sidecar.gpus import Source
+from ..sidecar.health import Problem
+from ..sidecar.process import State
+
+
+class Error(Record):
+    detail: str
+
+
+class DeviceState(Record):
+    device: str
+    uuid: str | None
+    name: str | None
+    reader: Literal["direct", "guarded"]
+    reader_note: str | None = Field(description="Why the struct is not read directly, or why there are no statistics.")
+    stats: dict[str, int] = Field(description="The keys of `torch.cuda.memory_stats()`.")
+    capacity_bytes: int | None
+    cap_bytes: int | None
+    limit_bytes: int | None = Field(description="The most that the allocator could reserve now.")
+    gpu_bytes: int | None = Field(description="NVML's figure for this process.")
+    outside_allocator: int | None
+    nvml_note: str | None = Field(description="Why NVML's figures are missing.")
+    forecast: Forecast | None
+
+
+class ProcessState(Record):
+    id: str
+    name: str
+    pid: int
+    rank: int | None
+    state: State
+    python_version: str
+    torch_version: str
+    first_seen: float
+    sample_time: float | None
+    census_time: float | None
+    exit_time: float | None
+    rss_bytes: int | None
+    pinned: dict[str, int] = Field(description="The keys of `torch.cuda.host_memory_stats()`.")
+    allocator: Allocator | None
+    devices: list[DeviceState]
+
+
+class Processes(Record):
+    processes: list[ProcessState]
+
+
+class Series(Record):
+    device: str | None
+    field: str
+    time: list[float]
+    min: list[int]
+    max: list[int]
+
+
+class History(Record):
+    since: float
+    until: float
+    step: float | None = Field(description="Null if every sample is given; `min` and `max` are then the same.")
+    series: list[Series]
+
+
+class CensusHead(Record):
+    time: float
+    pause_seconds: float
+    scanned: bool = Field(description="False if no tensor could be looked at.")
+    partial: bool
+    notes: list[str] = Field(description="What is missing, and why.")
+
+
+class DeviceMemory(Account):
+    outside_allocator: int | None
+
+
+class Memory(CensusHead):
+    devices: list[DeviceMemory]
+
+
+class Holders(CensusHead):
+    holders: list[Holder]
+
+
+class DeviceTotal(Record):
+    device: str
+    storages: int
+    nbytes: int
+
+
+class Storages(Holders):
+    total_storages: int
+    total_bytes: int
+    totals: list[DeviceTotal]
+    truncated: bool = Field(description="Whether `storages` lists fewer than there are. Totals cover all.")
+    storages: list[Storage]
+
+
+class Diff(Record):
+    since: float = Field(description="When the earlier census was taken.")
+    until: float
+    partial: bool
+    holders: list[Change]
+    shapes: list[Change]
+
+
+class Threads(Record):
+    time: float
+    threads: list[Thread]
+
+
+class GpuProcess(Record):
+    pid: int = Field(description="As NVML reports it.")
+    used_bytes: int | None
+    process: str | None = Field(description="The name of the watched process that it is, if that is certain.")
+    process_id: str | None
+
+
+class Gpu(Record):
+    uuid: str
+    name: str | None
+    total_bytes: int | None
+    used_bytes: int | None
+    free_bytes: int | None
+    driver_bytes: int | None
+    processes: list[GpuProcess] | None
+
+
+class Gpus(Record):
+    gpus: list[Gpu]
+    source: Source | None = Field(description="Who took the reading.")
+    errors: list[str]
+
+
+class Findings(Record):
+    findings: list[Finding]
+
+
+class Incidents(Record):
+    incidents: list[IncidentSummary] = Field(description="Newest first.")
+
+
+class Status(Record):
+    version: str
+    protocol_version: int
+    time: float
+    started: float
+    dir: str
+    interval: float
+    history: float
+    census_interval: float | str
+    trend_window: float
+    reader: str
+    idle_probes: int = Field(description="Connected, with nothing to report yet.")
+    problems: list[Problem]

@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.machine import has_real_card  # noqa: E402
+from tests.support.rig import Rig  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rig(request):
+    """On the simulator, or for a test marked `gpu`, on the real card."""
+    with Rig(simulated=not request.node.get_closest_marker("gpu")) as rig:
+        yield rig
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_real_card():
+        pytest.skip("needs a real NVIDIA card")

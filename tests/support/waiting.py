@@ -1,0 +1,21 @@
+import time
+
+
+def wait_for(condition, timeout=60, what=None):
+    """Poll until `condition()` is true, and return it. A failed assertion or look-up counts as "not yet"."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            if result := condition():
+                return result
+            problem = None
+        except (AssertionError, LookupError, StopIteration) as error:
+            problem = error
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what or condition}") from problem
+        time.sleep(0.05)
+
+
+def eventually(check, timeout=30):
+    """Repeat `check` until its assertions hold."""
+    wait_for(lambda: [check()], timeout, check.__name__)
