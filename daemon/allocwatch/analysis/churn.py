@@ -22,6 +22,8 @@ def _spell(points: Sequence[Point], counter: Callable[[Point], int], now: float,
     A batch-size finder, or a change of phase, retries in one burst and makes no such run.
     """
     spell: Spell = []
+    if not points or counter(points[0]) == counter(points[-1]):
+        return spell
     for before, after in pairwise(points):
         if (gain := counter(after) - counter(before)) <= 0:
             continue

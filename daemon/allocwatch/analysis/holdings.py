@@ -66,14 +66,17 @@ class Holdings:
         self._tracks: dict[str, Track] = {}
 
     def growers(self, least: int) -> list[str]:
-        """The holders in the latest census that are furthest above their own least, by at least `least`."""
+        """The holders that seldom shrink and are furthest above their own lowest, by at least `least`."""
         if len(self._sizes) < 2:
             return []
-        gains = {
-            name: nbytes - min(earlier.get(name, 0) for earlier in self._sizes)
-            for name, nbytes in self._sizes[-1].items()
-            if nbytes >= least
-        }
+        gains = {}
+        for name, nbytes in self._sizes[-1].items():
+            if nbytes < least:
+                continue
+            values = [earlier.get(name, 0) for earlier in self._sizes]
+            lately = [n for n, census in zip(values, self.censuses, strict=True) if n or not census.partial][-12:]
+            if sum(after < before for before, after in pairwise(lately)) <= len(lately) // 5:
+                gains[name] = nbytes - min(values)
         return sorted((name for name in gains if gains[name] >= least), key=lambda name: -gains[name])[:FOLLOWED]
 
     def track(self, name: str) -> Track:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from pydantic import JsonValue
 
@@ -21,7 +20,7 @@ MODEL = ("parameters", "gradients", "optimizer_state", "buffers")
 class Leak:
     rise: Rise
     holder: Holding | None = None  # as in the latest census
-    holder_gain: int = 0
+    alone: bool = True  # the holder accounts for most of the growth
     graph_root: Holding | None = None  # a suspect, where the growth itself has no holder
     model_copies: bool = False
 
@@ -42,23 +41,38 @@ def _rising_floors(device: DeviceView, held: Holdings, now: float, window: float
     for rise in rises(series, now, window, least):
         peak_gain = _peak_gain(device.points, rise)
         # PyTorch's own peak sees between samples, so it can vouch for a floor that few samples landed on.
-        vouched = rise.samples_on_floor >= 6 and 0.8 <= peak_gain / rise.nbytes <= 1.25
+        vouched = rise.samples_on_floor >= 6 and rise.fewest_on_floor >= 1 and 0.8 <= peak_gain / rise.nbytes <= 1.25
         if not (rise.beyond_chance or vouched):
             continue
-        around = _around(held.censuses, rise)
-        model_grew = _gain(around, MODEL) >= rise.nbytes / 2
-        if model_grew and not _is_working(device.points, around):
-            continue
-        gain, track = _main_grower(held, rise, least)
-        if track and gain >= rise.nbytes / 2:
-            if not _accumulates(track, rise, peak_gain):
-                continue
-        elif not _unnamed_accumulates(around, rise, peak_gain, model_grew):
-            continue
-        if track and track[-1][1].named and gain >= rise.nbytes / 50 and _gain(around, ("unattributed",)) < gain:
-            yield Leak(rise, track[-1][1], gain)
-        else:
-            yield Leak(rise, graph_root=None if model_grew else _lasting_root(around), model_copies=model_grew)
+        if leak := _attribute(rise, peak_gain, device, held, least):
+            yield leak
+
+
+def _attribute(rise: Rise, peak_gain: int, device: DeviceView, held: Holdings, least: int) -> Leak | None:
+    """Who holds a rising floor. None if the censuses show it to be something other than a leak."""
+    around = _around(held.censuses, rise)
+    # What these censuses should have seen of it: they may be few, and cover only a part.
+    seconds = min(around[-1].time, rise.end) - max(around[0].time, rise.start) if around else 0
+    if seconds <= 0:
+        return Leak(rise) if rise.steps >= 5 and peak_gain <= 2.5 * rise.nbytes else None
+    expected = rise.rate * seconds
+    storages = _lasting_gain([census.account.storages for census in around]) * rise.seconds / seconds
+    if _gain(around, MODEL) >= expected / 3:
+        piling_up = rise.steps >= 4 and storages >= rise.steps - 1 and _is_working(device.points, rise, storages)
+        return Leak(rise, model_copies=True) if piling_up else None
+
+    gain, track = _main_grower(held, rise, least)
+    if track and gain >= expected / 2:
+        if not _accumulates(track, rise, peak_gain):
+            return None
+    elif _gain(around, ("autograd", "other_tensors")) >= expected / 2 and storages < rise.steps - 1:
+        if rise.steps < DENSE or peak_gain > 1.25 * rise.nbytes:
+            return None
+    elif rise.steps < 5 or peak_gain > 2.5 * rise.nbytes:
+        return None
+    if track and track[-1][1].named and gain >= expected / 200 and _gain(around, ("unattributed",)) < expected / 2:
+        return Leak(rise, track[-1][1], alone=gain >= expected / 2)
+    return Leak(rise, graph_root=_lasting_root(around))
 
 
 def _growing_holders(device: DeviceView, held: Holdings, now: float, window: float, least: int) -> Iterator[Leak]:
@@ -74,7 +88,7 @@ def _growing_holders(device: DeviceView, held: Holdings, now: float, window: flo
                 and _accumulates(track, rise, _peak_gain(device.points, rise))
                 and held.handed_over(rise.start, rise.end) < rise.nbytes / 2
             ):
-                yield Leak(rise, latest, rise.nbytes)
+                yield Leak(rise, latest)
 
 
 def _peak_gain(points: Sequence[Point], rise: Rise) -> int:
@@ -99,11 +113,10 @@ def _lasting_gain(values: Sequence[int]) -> int:
     return min(values[-few:]) - min(values[:few]) if values else 0
 
 
-def _is_working(points: Sequence[Point], censuses: Sequence[CensusPoint]) -> bool:
+def _is_working(points: Sequence[Point], rise: Rise, storages_gained: float) -> bool:
     """A model that is being loaded keeps most of the blocks that it asks for. A job at work keeps few."""
-    during = [point.allocations for point in points if censuses[0].time <= point.time <= censuses[-1].time]
-    kept = censuses[-1].account.storages - censuses[0].account.storages
-    return bool(during) and during[-1] - during[0] > 10 * max(kept, 1)
+    during = [point.allocations for point in points if rise.start <= point.time <= rise.end]
+    return bool(during) and during[len(during) // 2] - during[0] > 10 * storages_gained
 
 
 def _since(track: Track, rise: Rise) -> list[Holding]:
@@ -112,30 +125,32 @@ def _since(track: Track, rise: Rise) -> list[Holding]:
 
 
 def _main_grower(held: Holdings, rise: Rise, least: int) -> tuple[int, Track]:
+    """Activations can grow by chance over a few censuses, but seldom at the floor's own pace."""
     best: tuple[int, Track] = (0, [])
-    for name in held.growers(least // 16):
-        values = [kept.nbytes for kept in _since(held.track(name), rise)]
-        falls = sum(after < before for before, after in pairwise(values))
-        if falls <= len(values) // 5 and (gain := _lasting_gain(values)) > best[0]:
-            best = (gain, held.track(name))
+    for name in held.growers(least // 64):
+        track = held.track(name)
+        since = _since(track, rise)
+        gain = _lasting_gain([kept.nbytes for kept in since])
+        most = 1.5 * (rise.rate * (track[-1][0] - track[-len(since)][0]) + rise.nbytes / (rise.steps - 1))
+        if best[0] < gain <= most and (since[-1].category != "autograd" or _more_storages(since)):
+            best = (gain, track)
     return best
+
+
+def _more_storages(since: Sequence[Holding]) -> bool:
+    counts = [kept.storages for kept in since]
+    return _lasting_gain(counts) > 0 and len(set(counts)) >= min(len(counts), 3)
 
 
 def _accumulates(track: Track, rise: Rise, peak_gain: int) -> bool:
     """More storages is a leak. The same ones, larger, is a larger batch, unless it has the marks of `torch.cat`."""
+    if rise.steps >= DENSE and any(time > rise.start + rise.seconds / 11 and not kept.nbytes for time, kept in track):
+        return False  # something else, such as start-up, made the first part of the rise
     since = _since(track, rise)
-    if _lasting_gain([kept.storages for kept in since]) >= min(2, len(since) - 1):
+    if _more_storages(since):
         return True
-    return since[-1].category != "autograd" and rise.steps >= 8 and peak_gain <= 2.5 * rise.nbytes
-
-
-def _unnamed_accumulates(censuses: Sequence[CensusPoint], rise: Rise, peak_gain: int, model_grew: bool) -> bool:
-    """With no one holder to ask, growth in a few steps needs other evidence."""
-    more_storages = _lasting_gain([census.account.storages for census in censuses]) >= rise.steps - 1
-    if more_storages:
-        return rise.steps >= (4 if model_grew else 5)
-    explained = _gain(censuses, ("autograd", "other_tensors")) >= rise.nbytes / 2
-    return rise.steps >= (DENSE if explained else 5) and peak_gain <= (1.25 if explained else 2.5) * rise.nbytes
+    continuous = rise.steps >= DENSE or rise.steps >= max(8, 0.9 * rise.samples)
+    return since[-1].category != "autograd" and continuous and peak_gain <= 2.5 * rise.nbytes
 
 
 def _lasting_root(censuses: Sequence[CensusPoint]) -> Holding | None:
@@ -170,7 +185,7 @@ def describe_leak(leak: Leak) -> Notice:
         if holder.graph_root_bytes is not None:
             summary += f", through the autograd graph of a {holder.graph_root_bytes:,}-byte tensor"
             evidence["graph_root_bytes"] = holder.graph_root_bytes
-        summary += "." if leak.holder_gain >= rise.nbytes / 2 else ", and is the fastest of several that grow."
+        summary += "." if leak.alone else ", and is the fastest of several that grow."
     elif leak.model_copies:
         summary += " The growth is in parameters and what goes with them."
         evidence["category"] = "parameters"

@@ -1,7 +1,8 @@
 """`outside_growth`: memory that the process takes from the card without PyTorch's allocator."""
 
 from itertools import groupby
-from statistics import median_low
+from operator import itemgetter
+from statistics import median_high
 
 from . import words
 from .notice import Notice, material
@@ -19,13 +20,20 @@ ADVICE = (
 
 
 def find_outside_growth(device: DeviceView, now: float, window: float) -> Rise | None:
-    # NVML and the allocator are read moments apart, so single readings err both ways. Medians do not.
+    # NVML and the allocator are read moments apart, so single readings err both ways. A low one would pass
+    # for the floor: take upper quartiles, and fill in any lone dip that is left.
     known = [(point.time, point.outside) for point in device.points if point.outside is not None]
+    least = material(device.info, LEAST_BYTES, LEAST_SHARE)
+    if not known or max(known, key=itemgetter(1))[1] - min(known, key=itemgetter(1))[1] < least:
+        return None
     series = []
     for _, group in groupby(known, key=lambda reading: reading[0] // (window / 20)):
         times, values = zip(*group, strict=True)
-        series.append((median_low(times), median_low(values)))
-    rise = steady_rise(series, now, window, material(device.info, LEAST_BYTES, LEAST_SHARE))
+        series.append((median_high(times), sorted(values)[3 * len(values) // 4]))
+    for index in range(1, len(series) - 1):
+        time, value = series[index]
+        series[index] = (time, max(value, min(series[index - 1][1], series[index + 1][1])))
+    rise = steady_rise(series[:-1], now, window, least)
     return rise if rise and rise.steps >= 4 else None
 
 

@@ -1,5 +1,8 @@
 """`oversized_view`: small views that keep large storages alive."""
 
+from itertools import groupby
+from operator import itemgetter
+
 from . import words
 from .notice import Notice, material
 from .records import Holder
@@ -20,15 +23,20 @@ def _unviewed(row: Holder) -> int:
 
 def find_oversized_views(device: DeviceView, window: float) -> Notice | None:
     least = material(device.info, LEAST_BYTES, LEAST_SHARE)
-    enough = 3 if device.points else 6
-    run: list[CensusPoint] = []
-    for census in reversed(device.censuses):
-        if census.scanned and sum(map(_unviewed, _rows(census))) >= least:
-            run.append(census)
-            if len(run) >= enough and run[0].time - census.time >= window:
-                return _describe(run[0], census.time) if _never_freed(device, run) else None
-        elif census.scanned and not census.partial:
-            break
+    censuses = [
+        (census, pinning)
+        for census in device.censuses
+        if census.scanned and ((pinning := sum(map(_unviewed, _rows(census))) >= least) or not census.partial)
+    ]
+    spells = [[census for census, _ in spell] for pinning, spell in groupby(censuses, key=itemgetter(1)) if pinning]
+    if not spells or not censuses[-1][1]:
+        return None
+    *earlier, spell = spells
+    # Views that have come and gone before must now stay for much longer than they ever did.
+    enough = (3 if device.points else 6) + 4 * max(map(len, earlier), default=0)
+    for start in range(len(spell) - enough, -1, -1):
+        if spell[-1].time - spell[start].time >= window:
+            return _describe(spell[-1], spell[0].time) if _never_freed(device, spell[start + 1 :]) else None
     return None
 
 
@@ -38,7 +46,8 @@ def _never_freed(device: DeviceView, run: list[CensusPoint]) -> bool:
     weights = min(
         census.account.account.get("parameters", 0) + census.account.account.get("optimizer_state", 0) for census in run
     )
-    return all(point.allocated_min >= pinned + weights for point in device.points if point.time > run[-2].time)
+    during = [point for point in device.points if run[0].time < point.time <= run[-1].time]
+    return all(point.allocated_min >= pinned + weights for point in during)
 
 
 def _describe(census: CensusPoint, since: float) -> Notice:

@@ -29,6 +29,7 @@ class Rise:
     steps: int
     samples: int
     samples_on_floor: int
+    fewest_on_floor: int  # in any third of the time
     ongoing: bool  # false while a rise that has stopped is still remembered
 
     @property
@@ -42,7 +43,7 @@ class Rise:
     @property
     def beyond_chance(self) -> bool:
         """Level noise puts two or three samples on the floor, and seldom in a line."""
-        return self.samples_on_floor >= 12 or self.samples_on_floor >= max(8, 0.9 * self.samples)
+        return self.fewest_on_floor >= 4 or self.samples_on_floor >= max(8, 0.9 * self.samples)
 
 
 def rises(series: Series, now: float, window: float, least: int) -> Iterator[Rise]:
@@ -61,28 +62,31 @@ def rises(series: Series, now: float, window: float, least: int) -> Iterator[Ris
     # A step that takes a few samples to climb is still one step.
     landings = corners[:1] + [after for before, after in pairwise(corners) if after[0] - before[0] >= window / 8]
     times = [time for time, _ in series]
+    settled = floor[min(bisect_right(times, now - SETTLE * window), len(floor) - 1)]
     for stairs in (corners, landings) if len(landings) < len(corners) else (corners,):
         for first, last in _stretches(stairs, now, window):
             (start, low), (end, high) = stairs[first], stairs[last]
-            if high - low < least or (rate := _steady_rate(stairs, first, last)) is None:
+            if high - low < least or not _evenly_stepped(stairs[first : last + 1], window):
+                continue
+            if (rate := _steady_rate(stairs, first, last, corners)) is None:
                 continue
             step = (high - low) / (last - first)
             begin, stop = bisect_left(times, start), bisect_right(times, end)
-            if last - first < DENSE and _floor_after(times, floor, now - SETTLE * window) - high < step / 2:
+            if last - first < DENSE and settled - high < step / 2:
                 continue  # the last corner is not the foot of a step like the others
             if _has_come_down_before(series[:begin], low, high, window):
                 continue
-            on_floor = sum(series[i][1] - floor[i] <= (high - low) / 50 for i in range(begin, stop))
-            ongoing = now - end <= max(0.3 * window, 1.5 * (end - start) / (last - first) + SETTLE * window)
-            yield Rise(start, end, low, high, rate, last - first + 1, stop - begin, on_floor, ongoing)
+            thirds, near = [0, 0, 0], (high - low) / 50
+            for (time, value), under in zip(series[begin:stop], floor[begin:stop], strict=True):
+                if value - under <= near:
+                    thirds[min(int(3 * (time - start) / (end - start)), 2)] += 1
+            recent = now - end <= max(0.3 * window, 1.5 * (end - start) / (last - first) + SETTLE * window)
+            ongoing = recent or settled - high >= 0.6 * rate * (now - SETTLE * window - end)
+            yield Rise(start, end, low, high, rate, last - first + 1, stop - begin, sum(thirds), min(thirds), ongoing)
 
 
 def steady_rise(series: Series, now: float, window: float, least: int) -> Rise | None:
     return next((rise for rise in rises(series, now, window, least) if rise.beyond_chance), None)
-
-
-def _floor_after(times: Sequence[float], floor: Sequence[int], time: float) -> int:
-    return floor[min(bisect_right(times, time), len(floor) - 1)]
 
 
 def _stretches(stairs: Series, now: float, window: float) -> Iterator[tuple[int, int]]:
@@ -106,7 +110,23 @@ def _level(stairs: Series, time: float) -> float:
     return v0 + (v1 - v0) * (max(time, t0) - t0) / (t1 - t0) if t1 > t0 else v1
 
 
-def _steady_rate(stairs: Series, first: int, last: int) -> float | None:
+def _evenly_stepped(run: Series, window: float) -> bool:
+    """The fewer the steps, the more alike they must be. Start-up must not pass for the first of them."""
+    gaps = [after[0] - before[0] for before, after in pairwise(run)]
+    seconds = run[-1][0] - run[0][0]
+    if len(gaps) <= 3:
+        heights = [after[1] - before[1] for before, after in pairwise(run)]
+        return max(gaps) <= 1.5 * min(gaps) and max(heights) <= 1.25 * min(heights)
+    if max(gaps) > 0.4 * seconds:
+        return False
+    rate = (run[-1][1] - run[0][1]) / seconds
+    return all(
+        gap <= max(window / 20, 2 * seconds / len(gaps)) and rate * gap / 3 <= height <= rate * gap * 3
+        for gap, height in ((gaps[0], run[1][1] - run[0][1]), (gaps[-1], run[-1][1] - run[-2][1]))
+    )
+
+
+def _steady_rate(stairs: Series, first: int, last: int, corners: Series) -> float | None:
     """The rate, if every fifth of the stretch grows about alike and the growth is not dying away."""
     start, end = stairs[first][0], stairs[last][0]
     piece = (end - start) / PIECES
@@ -121,11 +141,15 @@ def _steady_rate(stairs: Series, first: int, last: int) -> float | None:
         if len(jumps) > 1 or jumps[0] in (0, PIECES - 1) or last - first < DENSE:
             return None
         gains[jumps[0]] = usual
-    if last - first >= 3 and any(b[0] - a[0] > 0.45 * (end - start) for a, b in pairwise(stairs[first : last + 1])):
-        return None
     early, late = sum(gains[:2]), sum(gains[-2:])
-    was_faster = levels[0] - _level(stairs, start - 2 * piece) > early
-    return sum(gains) / (end - start) if late >= (0.9 if was_faster else 0.75) * early else None
+    # Noise can make any one stretch of a dying curve look straight, so what came before it counts too.
+    before = [_level(corners, start - 2 * piece * i) for i in range(3)]
+    nearer, further = before[0] - before[1], before[1] - before[2]
+    if nearer > 1.2 * max(late, 2 * usual) and further > 1.5 * late:
+        return None
+    if early < nearer < 3 * early and late < 0.7 * nearer:
+        return None
+    return sum(gains) / (end - start) if late >= (0.9 if nearer > early else 0.75) * early else None
 
 
 def _has_come_down_before(earlier: Series, low: int, high: int, window: float) -> bool:

@@ -1,0 +1,177 @@
+import random
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from allocwatch.analysis.records import Account, Allocator, Census, DeviceInfo, Holder, Identity, OomReport
+from allocwatch.analysis.verdict import judge
+from allocwatch.analysis.views import Neighbour, OomEvidence
+from tests.analysis.jobs import items
+from tests.analysis.simulated import DEFAULTS, FAST, MIB, NATIVE, Moment, record, view_at
+
+
+def oom(request, *, live=0, stranded=0, pools=0, outside=300, others=0, cap=None, card=8192, allocator=NATIVE, **row):
+    """Full evidence, from sizes in MiB."""
+    reserved = live + stranded + pools
+    holder = Holder(
+        **{"device": "cuda:0", "category": "other_tensors", "holder": "kept", "nbytes": live * MIB, "storages": 9} | row
+    )
+    buckets = {holder.category: live * MIB, "stranded": stranded * MIB, "private_pools": pools * MIB}
+    account = Account(device="cuda:0", reserved_bytes=reserved * MIB, account=buckets)
+    report = OomReport(
+        format="allocwatch-oom-report",
+        version=1,
+        id="oom",
+        revision=0,
+        source="observer",
+        process=Identity(id="id", name="job", pid=7),
+        first_time=0,
+        time=0,
+        last_time=0,
+        count=1,
+        device=DeviceInfo(device="cuda:0", total_bytes=card * MIB, cap_bytes=cap and cap * MIB),
+        allocator=allocator,
+        requested_bytes=request * MIB,
+        free_bytes=max(card - reserved - outside - others, 0) * MIB,
+        stats={
+            "reserved_bytes.all.current": reserved * MIB,
+            "allocated_bytes.all.current": live * MIB,
+            "inactive_split_bytes.all.current": stranded * MIB,
+        },
+        census=Census(time=0, pause_seconds=0, scanned=True, partial=False, devices=[account], holders=[holder]),
+    )
+    neighbours = [Neighbour(pid=99, used_bytes=others * MIB)] if others else []
+    return OomEvidence(report, None, (reserved + outside) * MIB, neighbours)
+
+
+def without(evidence, **fields):
+    return replace(evidence, report=evidence.report.model_copy(update=fields))
+
+
+def blind(evidence):
+    return replace(evidence, own_bytes=None, neighbours=None)
+
+
+def after(job, windows, evidence, watch=FAST):
+    device = record(job, watch, windows, random.Random(0))
+    return replace(evidence, history=view_at([device], windows * watch.window, watch.window))
+
+
+CASES = [
+    ("request_too_large", oom(65536, live=100)),
+    ("request_too_large", oom(8000)),
+    ("request_too_large", oom(7600, live=500)),
+    ("allocator_cap", oom(500, live=500, cap=819)),
+    ("other_processes", oom(2000, live=500, others=6300)),
+    ("other_processes", oom(20, live=100_000, others=43_050, card=143_360)),
+    ("outside_allocator", oom(2000, live=1000, outside=6300)),
+    ("private_pools", oom(3000, pools=6000)),
+    ("fragmentation", oom(2000, live=3500, stranded=3500)),
+    ("live_tensors", oom(512, live=7680)),
+    ("live_tensors", oom(20, live=7880)),  # the context would cover it, but is not material
+    ("live_tensors", oom(4000, live=6000, stranded=900, others=900)),  # material, but would not cover it
+    ("live_tensors", oom(512, live=7400, cap=7800)),
+    ("live_tensors", oom(20, live=135_000, stranded=4000, others=4050, card=143_360)),
+]
+
+
+@pytest.mark.parametrize(("cause", "evidence"), CASES)
+def test_the_cause(cause, evidence):
+    verdict = judge(evidence)
+    assert verdict.cause == cause
+    assert ("expandable_segments" in verdict.advice) == (cause == "fragmentation")
+
+
+@pytest.mark.parametrize(("cause", "evidence"), CASES)
+def test_with_no_nvml_only_the_causes_that_need_it_become_unknown(cause, evidence):
+    verdict = judge(blind(evidence))
+    assert verdict.cause == ("unknown" if cause in ("other_processes", "outside_allocator") else cause)
+    assert any("NVML" in line for line in verdict.unseen)
+
+
+@pytest.mark.parametrize(("cause", "evidence"), CASES)
+def test_with_no_census_only_private_pools_become_unknown(cause, evidence):
+    assert judge(without(evidence, census=None)).cause == ("unknown" if cause == "private_pools" else cause)
+
+
+def test_the_first_cause_in_order_wins_and_the_rest_contribute():
+    verdict = judge(oom(500, live=3000, stranded=2000, others=2800))
+    assert (verdict.cause, verdict.contributing) == ("other_processes", ["fragmentation", "live_tensors"])
+    assert "pid 99" in verdict.advice
+
+
+def test_expandable_segments_are_not_advised_when_they_are_on():
+    allocator = Allocator(backend="native", expandable_segments=True)
+    verdict = judge(oom(2000, live=3500, stranded=3500, allocator=allocator))
+    assert verdict.cause == "fragmentation"
+    assert "expandable_segments" not in verdict.advice
+
+
+def test_idle_memory_of_cuda_malloc_async_is_not_called_fragmentation():
+    evidence = oom(2000, live=3500, stranded=3500, allocator=Allocator(backend="cudaMallocAsync"))
+    assert judge(without(evidence, census=None)).cause == "unknown"
+
+
+def test_a_neighbour_that_came_after_the_reading_is_not_blamed_on_this_process():
+    evidence = oom(2000, live=500, others=6300)
+    # The reading is also from before the cache was emptied.
+    assert judge(replace(evidence, neighbours=[], own_bytes=4000 * MIB)).cause == "unknown"
+
+
+def test_a_neighbour_that_had_left_is_not_blamed():
+    evidence = replace(oom(512, live=7680), neighbours=[Neighbour(pid=99, used_bytes=4000 * MIB)])
+    assert judge(evidence).cause == "live_tensors"
+
+
+def test_figures_read_after_the_memory_was_freed_decide_nothing():
+    verdict = judge(oom(512, live=2000))
+    assert verdict.cause == "unknown"
+    assert any("had room" in line for line in verdict.unseen)
+
+
+def test_a_leak_needs_history():
+    evidence = oom(400, live=7600)
+    assert judge(after(lambda t: Moment(items("kept", 100 * t, 38)), 2, evidence)).cause == "leak"
+    verdict = judge(evidence)
+    assert verdict.cause == "live_tensors"
+    assert any("no history" in line for line in verdict.unseen)
+
+
+def test_a_leak_that_fills_the_card_within_one_window():
+    job = lambda t: Moment(items("kept", 1000 * t, 25))  # noqa: E731
+    assert judge(after(job, 0.3, oom(400, live=7500), replace(DEFAULTS, card=8192 * MIB))).cause == "leak"
+
+
+def test_a_slow_leak_older_than_the_history_is_measured_by_its_holder():
+    job = lambda t: Moment(items("kept", 7400 + 50 * t, 1))  # noqa: E731
+    assert judge(after(job, 4, oom(400, live=7600))).cause == "leak"
+
+
+def test_a_small_leak_is_not_the_cause():
+    job = lambda t: Moment(items("kept", 7, 1000) + items("log", 100 * t, 1))  # noqa: E731
+    assert judge(after(job, 2, oom(1000, live=7200))).cause == "live_tensors"
+
+
+def test_a_model_too_large_to_load_is_not_a_leak():
+    job = lambda t: Moment(items("kept", 100 * t, 38, category="parameters"), blocks=1)  # noqa: E731
+    verdict = judge(after(job, 2, oom(400, live=7600, category="parameters")))
+    assert verdict.cause == "live_tensors"
+    assert "shard" in verdict.advice
+
+
+def test_views_that_fill_the_card_are_to_be_cloned():
+    assert ".clone()" in judge(oom(400, live=7600, oversized_bytes=7600 * MIB, oversized_viewed_bytes=MIB)).advice
+
+
+mib = st.just(0) | st.integers(0, 4000)
+MISSING = {"device": None, "allocator": None, "requested_bytes": None, "free_bytes": None, "census": None, "stats": {}}
+
+
+@given(st.integers(1, 9000), mib, mib, mib, mib, mib, st.sets(st.sampled_from(sorted(MISSING))), st.booleans())
+def test_less_evidence_never_gives_another_cause(request, live, stranded, pools, outside, others, lost, nvml):
+    card = max(8192, live + stranded + pools + outside + others)
+    full = oom(request, live=live, stranded=stranded, pools=pools, outside=outside, others=others, card=card)
+    less = without(full if nvml else blind(full), **{name: MISSING[name] for name in lost})
+    assert judge(less).cause in (judge(full).cause, "unknown")
