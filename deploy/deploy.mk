@@ -1,12 +1,13 @@
 # Included by the top-level Makefile, which defines PY and the venv target.
 
 KUBE_TOOLS := .tools/kube
-KUBE_PACKAGES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd kubernetes-helm
+# Debian's Prometheus is built without Kubernetes discovery, so one that has it comes along.
+KUBE_PACKAGES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd kubernetes-helm prometheus
 
 .PHONY: kube-tools dashboards test-image
 
-kube-tools: ## Install kube-apiserver, etcd, kubectl and helm into .tools/, for tests/deploy
-	@if (cd $(KUBE_TOOLS)/bin && ls kube-apiserver etcd kubectl helm) >/dev/null 2>&1; then :; \
+kube-tools: ## Install kube-apiserver, etcd, kubectl, helm and Prometheus into .tools/, for tests/deploy
+	@if (cd $(KUBE_TOOLS)/bin && ls kube-apiserver etcd kubectl helm prometheus) >/dev/null 2>&1; then :; \
 	elif command -v micromamba >/dev/null; then \
 		micromamba create --quiet --yes --prefix "$(CURDIR)/$(KUBE_TOOLS)" --override-channels -c conda-forge $(KUBE_PACKAGES); \
 	else \
