@@ -9,10 +9,12 @@ NEWEST_PYTHON ?= python3.13
 demo: $(VENV)/.demo
 	$(VENV)/bin/allocwatch demo
 
-# The same on two simulated cards: PyTorch's real CUDA allocator, with kernels that do nothing.
+# The same on a simulated card: PyTorch's real CUDA allocator, with kernels that do nothing.
+# The card is small enough for the leak to fill it, so there is a forecast and then an OOM.
 demo-simulated: venv
-	@echo "SIMULATED cards: the bytes are booked as on a real one, but the loss means nothing."
-	GPUSIM_MEMORY_MIB=2048 GPUSIM_LEDGER=$$(mktemp) $(PY) tests/gpusim/gpusim $(VENV)/bin/allocwatch demo
+	@echo "SIMULATED card: the bytes are booked as on a real one, but the loss means nothing."
+	place=$$(mktemp -d) && GPUSIM_CARDS=1 GPUSIM_MEMORY_MIB=768 GPUSIM_LEDGER=$$place/ledger \
+		$(PY) tests/gpusim/gpusim $(VENV)/bin/allocwatch demo --dir $$place
 
 test: venv kube-tools
 	$(PY) -m pytest -n 3 --dist loadfile -m "not slow" $(ARGS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..sidecar.settings import parse_duration
 from . import options
 from .run import watch
-from .terminal import CommandError
+from .terminal import CommandError, say
 
 _SHORT_WINDOWS = {"interval": "250ms", "census_interval": "1s", "trend_window": "15s"}
 
@@ -28,4 +28,5 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(f"--duration: {error}", 2) from None
     chosen = {option.dest for option in options.given(args)}
     vars(args).update({name: text for name, text in _SHORT_WINDOWS.items() if name not in chosen})
+    say("this job leaks on purpose: open the address below, or run `allocwatch status --watch`, to see it named")
     return watch(args, [sys.executable, str(Path(__file__).parents[1] / "example" / "train.py"), str(seconds)])

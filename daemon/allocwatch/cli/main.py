@@ -6,10 +6,18 @@ import sys
 from typing import NoReturn
 
 from .. import __version__
-from . import demo, explain, install_probe, run, serve
+from . import demo, doctor, explain, install_probe, run, serve, status
 from .terminal import CommandError, say
 
-_COMMANDS = {"run": run, "serve": serve, "demo": demo, "explain": explain, "install-probe": install_probe}
+_COMMANDS = {
+    "run": run,
+    "serve": serve,
+    "demo": demo,
+    "status": status,
+    "explain": explain,
+    "doctor": doctor,
+    "install-probe": install_probe,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,15 +34,15 @@ def main() -> NoReturn:
         command.configure(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     try:
         args = parser.parse_args()
-        status = _COMMANDS[args.subcommand].run(args)
+        code = _COMMANDS[args.subcommand].run(args)
         if sys.stdout:
             sys.stdout.flush()
     except CommandError as error:
         say(error)
-        status = error.status
+        code = error.status
     except KeyboardInterrupt:
-        status = 130
+        code = 130
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        status = 141
-    sys.exit(status)
+        code = 141
+    sys.exit(code)

@@ -17,9 +17,13 @@ class Evaluator:
         self.predictions: list[Any] = []
 
     def add(self, logits: Any) -> None:
-        if len(self.predictions) * logits.nbytes >= MOST_KEPT:
-            self.predictions.clear()
         self.predictions.append(logits.detach())
+        if len(self.predictions) * logits.nbytes >= MOST_KEPT:
+            self.start_over("the demo keeps 1 GiB at most")
+
+    def start_over(self, reason: str) -> None:
+        print(f"{reason}: dropping the predictions, and leaking again", flush=True)
+        self.predictions.clear()
 
 
 def train(seconds: float) -> None:
@@ -33,16 +37,19 @@ def train(seconds: float) -> None:
     start = time.monotonic()
     step = 0
     while time.monotonic() - start < seconds:
-        inputs = torch.randn(BATCH, FEATURES, device=device)
-        optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(1))
-        loss.backward()
-        optimizer.step()
-        with torch.no_grad():
-            evaluator.add(model(torch.randn(4 * BATCH, FEATURES, device=device)))
         step += 1
-        if step % 100 == 0:
-            print(f"step {step}: loss {loss.item():.3f}", flush=True)
+        try:
+            inputs = torch.randn(BATCH, FEATURES, device=device)
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(1))
+            loss.backward()
+            optimizer.step()
+            with torch.no_grad():
+                evaluator.add(model(torch.randn(2 * BATCH, FEATURES, device=device)))
+            if step % 100 == 0:
+                print(f"step {step}: loss {loss.item():.3f}", flush=True)
+        except torch.OutOfMemoryError:  # on a card with under 1 GiB to spare
+            evaluator.start_over("out of memory")
         time.sleep(max(0, start + step * STEP_SECONDS - time.monotonic()))
 
 

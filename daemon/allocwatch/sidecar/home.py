@@ -10,7 +10,7 @@ from pathlib import Path
 from ..probe import places
 
 LOCK, LEASE, ADDRESS, LOG = "sidecar.lock", "run.lock", "sidecar.json", "sidecar.log"
-_MAX_SOCKET_PATH = 107
+MAX_SOCKET_PATH = 107
 
 
 class HomeError(Exception):
@@ -19,7 +19,7 @@ class HomeError(Exception):
 
 def prepare(directory: Path) -> None:
     length = len(os.fsencode(directory / places.SOCKET))
-    if length > _MAX_SOCKET_PATH:
+    if length > MAX_SOCKET_PATH:
         raise HomeError(f"the directory {directory} is too long: its socket's path has {length} bytes, of at most 107")
     try:
         places.prepare(str(directory))

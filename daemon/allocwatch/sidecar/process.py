@@ -7,6 +7,7 @@ from typing import Literal
 from ..analysis.records import Allocator, Census, DeviceInfo, Identity, ThreadSnapshot
 from ..analysis.views import Assessment, ProcessView
 from ..probe.wire import ABSENT, ProtocolError
+from .accounts import AccountRing
 from .clock import Clock
 from .connection import Connection
 from .device import Device
@@ -44,6 +45,7 @@ class Process:
         self.assessment = Assessment()
         self.samples = SampleRing(settings.history)
         self.censuses = SnapshotRing(Census, settings.history, CENSUS_BYTES)
+        self.accounts = AccountRing(settings.history)
         self.threads = SnapshotRing(ThreadSnapshot, settings.history, THREAD_BYTES)
         self._settings, self._clock = settings, clock
         self._trends: dict[str, Trend] = defaultdict(lambda: Trend(settings.trend_window))
@@ -64,7 +66,7 @@ class Process:
 
     @property
     def ring_bytes(self) -> int:
-        return self.samples.nbytes + self.censuses.nbytes + self.threads.nbytes
+        return self.samples.nbytes + self.censuses.nbytes + self.accounts.nbytes + self.threads.nbytes
 
     def pinned(self) -> dict[str, int]:
         return dict(zip(self._host_keys, self._host_values, strict=False))
@@ -109,6 +111,7 @@ class Process:
         now = self.heard = self._clock.now()
         self.census = census.model_copy(update={"storages": [], "shapes": []})
         self.censuses.append(now, census)
+        self.accounts.add(now, census)
         for account in census.devices:
             if account.device == "cpu" or account.device in self.devices:
                 self._trends[account.device].add_census(now, census, account)

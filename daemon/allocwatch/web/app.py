@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from .. import __version__
 from ..sidecar.core import Sidecar
-from . import collectors, memory, models, overview, processes
+from . import accounts, collectors, memory, models, overview, pages, processes
 from .access import Access
 from .families import SidecarCollector
 
@@ -50,12 +50,9 @@ def create_app(sidecar: Sidecar, on_scrape: Callable[[], None]) -> FastAPI:
         on_scrape()
         return Response(generate_latest(registry), media_type=_TEXT_FORMAT)
 
-    @app.get("/docs", include_in_schema=False)
-    async def docs() -> JSONResponse:
-        return JSONResponse(app.openapi())
-
+    app.include_router(pages.router)
     api = APIRouter(prefix="/api/v1", responses=_ERRORS)
-    for module in (processes, memory, overview):
+    for module in (processes, memory, accounts, overview):
         api.include_router(module.router)
     app.include_router(api)
     return app

@@ -44,6 +44,7 @@ class ProcessState(Record):
     first_seen: float
     sample_time: float | None
     census_time: float | None
+    threads_time: float | None = Field(description="Of the latest thread snapshot.")
     exit_time: float | None
     rss_bytes: int | None
     pinned: dict[str, int] = Field(description="The keys of `torch.cuda.host_memory_stats()`.")

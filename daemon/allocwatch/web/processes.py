@@ -95,6 +95,7 @@ def _describe(sidecar: Sidecar, process: Process) -> models.ProcessState:
         first_seen=process.started + skew,
         sample_time=process.sampled and process.sampled + skew,
         census_time=process.censuses.times[-1] + skew if process.censuses.times else None,
+        threads_time=process.threads.times[-1] + skew if process.threads.times else None,
         exit_time=process.ended and process.ended + skew,
         rss_bytes=process.rss,
         pinned=process.pinned(),

@@ -1,0 +1,1 @@
+"""The checks of `allocwatch doctor`: one module for each link between a job and the API."""

@@ -1,0 +1,29 @@
+"""The route for accounts over time, which is all the history that `cpu` has."""
+
+import asyncio
+
+from fastapi import APIRouter
+
+from ..sidecar import samples
+from . import models, params
+from .params import Moment, TheProcess, TheSidecar
+
+MAX_POINTS = 500
+
+router = APIRouter(prefix="/processes/{id}")
+
+
+@router.get("/memory/history")
+async def get_memory_history(sidecar: TheSidecar, process: TheProcess, since: Moment = None) -> models.History:
+    """Each device's buckets at each census, thinned to about 500 points. It takes no census."""
+    skew, end = sidecar.clock.skew(), process.ended or sidecar.clock.now()
+    oldest, start = max(process.started, end - sidecar.settings.history), params.moment(sidecar, "since", since)
+    start = oldest if start is None else max(start, oldest)
+    chunks = process.accounts.chunks()
+    step = (end - start) / MAX_POINTS if samples.count(chunks, start, end) > MAX_POINTS else None
+    found = await asyncio.to_thread(samples.read, chunks, lambda column: True, start, end, step)
+    series = [
+        models.Series(device=device, field=field, time=[time + skew for time in one.times], min=one.lows, max=one.highs)
+        for (device, field), one in found.items()
+    ]
+    return models.History(since=start + skew, until=end + skew, step=step, series=series)

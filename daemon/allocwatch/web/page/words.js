@@ -1,0 +1,74 @@
+// Figures and terms as people read them.
+
+import { h } from "./dom.js";
+
+export const ABSENT = "–";
+export const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
+export const FINDINGS = {
+  oom_forecast: "Running out of memory",
+  leak: "Leak",
+  outside_growth: "Growth outside the allocator",
+  fragmentation: "Fragmentation",
+  allocator_thrash: "Allocator thrash",
+  oversized_view: "Oversized views",
+  stray_context: "Stray CUDA context",
+};
+
+export const CAUSES = {
+  request_too_large: "one request too large for the card",
+  allocator_cap: "the allocator's cap",
+  other_processes: "other processes on the card",
+  outside_allocator: "memory outside the allocator",
+  private_pools: "private pools",
+  fragmentation: "fragmentation",
+  leak: "a leak",
+  live_tensors: "live tensors",
+  unknown: "unknown",
+};
+
+export function size(bytes) {
+  if (bytes == null) return ABSENT;
+  let unit = 0;
+  for (; Math.abs(bytes) >= 1023.5 && unit < UNITS.length - 1; unit++) bytes /= 1024;
+  return `${Number(bytes.toFixed(unit === 0 || Math.abs(bytes) >= 100 ? 0 : 1))} ${UNITS[unit]}`;
+}
+
+export function duration(seconds) {
+  const whole = Math.max(0, Math.round(seconds));
+  const pairs = [
+    [86400, "d", 3600, "h"],
+    [3600, "h", 60, "m"],
+    [60, "m", 1, "s"],
+  ];
+  for (const [large, largeUnit, small, smallUnit] of pairs) {
+    const rest = Math.floor((whole % large) / small);
+    if (whole >= large) return `${Math.floor(whole / large)}${largeUnit}${rest ? rest + smallUnit : ""}`;
+  }
+  return `${whole}s`;
+}
+
+export function ago(time, now) {
+  return now - time < 2 ? "just now" : `${duration(now - time)} ago`;
+}
+
+export function clock(time, withSeconds = true) {
+  return new Date(time * 1000).toTimeString().slice(0, withSeconds ? 8 : 5);
+}
+
+export function count(number, noun, plural = `${noun}s`) {
+  return `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
+}
+
+/** The sidecar's sentences put names between backticks. */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+}
+
+export function byName(a, b) {
+  return a.localeCompare(b, "en", { numeric: true });
+}
+
+export function sum(numbers) {
+  return numbers.reduce((total, number) => total + number, 0);
+}
