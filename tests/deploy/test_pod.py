@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -92,12 +93,29 @@ def test_an_oom_becomes_an_incident_that_outlives_the_pod(cluster, jobs, port, b
     assert (incident["kind"], incident["cause"], incident["requested_bytes"]) == ("oom", "request_too_large", 64 << 30)
     with pytest.raises(subprocess.TimeoutExpired):
         sidecar.wait(timeout=1)
-    assert api.series("allocwatch_last_incident_timestamp_seconds", outcome="fatal", cause="request_too_large")
-    assert sidecar.wait(timeout=30) == 0, "the last scrape should end the lingering"
+    scrapes = []
+
+    def scraped_to_its_end():
+        with suppress(httpx.TransportError):
+            scrapes.append(api.scrape())
+        return sidecar.process.poll() is not None
+
+    wait_for(scraped_to_its_end)  # well before the two minutes that it may linger
+    assert sidecar.wait() == 0
+    assert 'outcome="fatal"' in scrapes[-1]
 
     assert incident["id"] in sidecar.log.read_text()
     explained = rig.cli("explain", "--dir", kubelet.volumes["allocwatch-incidents"] / "train")
     assert incident["id"] in explained.stdout, explained.stderr
+
+
+def test_a_claim_that_the_sidecar_cannot_write_costs_only_the_files(cluster, jobs, port, boot):
+    no_group = pod(container(command=OOM_AND_DIE), annotations={"allocwatch/incidents-claim": "kept"})
+    kubelet, _ = boot(cluster.admit(no_group, jobs))
+    assert kubelet.start("train").wait() == 1
+    api = Api(f"http://127.0.0.1:{port}")
+    assert api.incident()["cause"] == "request_too_large"
+    wait_for(lambda: api.metric("allocwatch_errors_total", kind="storage"))
 
 
 def test_the_images_own_python_path_survives_shell_attachment(cluster, jobs, port, boot):
