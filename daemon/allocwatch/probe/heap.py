@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import wraps
-from itertools import chain, compress, tee
+from itertools import chain, compress
 from typing import Any
 
 from . import objects, torchapi
@@ -35,9 +35,12 @@ def _instances(kinds: set[int]) -> Iterator[Any]:
     """Lazy, so that the list of all objects lives and dies in the one C call that consumes this.
 
     While that list exists, a thread that is building a tuple would fail with SystemError.
+    It is emptied by hand, because it contains itself: left to the collector, it would keep every tensor alive.
     """
-    candidates, again = tee(chain.from_iterable(steps(gc.get_objects)))
-    return compress(candidates, map(kinds.__contains__, map(id, map(type, again))))
+    everything: list[Any] = []
+    fill, empty = map(everything.extend, steps(gc.get_objects)), steps(everything.clear)
+    matches = compress(everything, map(kinds.__contains__, map(id, map(type, everything))))
+    return chain(filter(None, fill), matches, filter(None, empty))
 
 
 def watch_freezes() -> None:
