@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 
 from . import matching
 from .records import (
+    AllocationSite,
     Allocator,
     Bucket,
     Card,
@@ -33,6 +34,7 @@ _PROGRESS = ("count", "last_time", "outlived", "revision")  # all that changes w
 _FROM_REPORT = (
     *_PROGRESS,
     *("id", "time", "first_time", "source", "requested_bytes", "free_bytes", "rss_bytes", "stats", "allocator"),
+    *("allocation_sites", "capture_id"),
 )
 
 
@@ -112,6 +114,8 @@ class Incident(IncidentSummary):
     stack: list[Frame] = Field(
         default=[], description="Outermost call first. In backward, it starts with the main thread's."
     )
+    allocation_sites: list[AllocationSite] = Field(default=[], description="With `--memory-history`; largest first.")
+    capture_id: Identifier | None = Field(default=None, description="With it too: the capture that has the history.")
     thread: str | None = None
     context: dict[str, Label] = {}
     debug_info: DebugInfo | None = None

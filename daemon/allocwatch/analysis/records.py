@@ -140,6 +140,15 @@ class Frame(Record):
     function: Text
 
 
+class AllocationSite(Frame):
+    """The innermost line outside torch at which blocks that are still alive were allocated."""
+
+    device: DeviceName
+    nbytes: Bytes
+    blocks: Count
+    stack: list[Frame] = Field(default=[], description="Of one of the blocks, without torch's frames; outermost first.")
+
+
 class DebugInfo(Record):
     """A thread's own state, which only that thread can read."""
 
@@ -192,3 +201,5 @@ class OomReport(Record):
     thread: Thread | None = None
     main_thread: Thread | None = Field(default=None, description="If the OOM was on another thread, as in backward.")
     nvml: NvmlReading | None = None
+    allocation_sites: list[AllocationSite] = []
+    capture_id: Identifier | None = None

@@ -6,7 +6,7 @@ import sys
 from typing import NoReturn
 
 from .. import __version__
-from . import demo, doctor, explain, install_probe, run, serve, status
+from . import capture, demo, doctor, explain, install_probe, run, serve, status
 from .terminal import CommandError, say
 
 _COMMANDS = {
@@ -15,6 +15,7 @@ _COMMANDS = {
     "demo": demo,
     "status": status,
     "explain": explain,
+    "capture": capture,
     "doctor": doctor,
     "install-probe": install_probe,
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..probe import places
+from ..probe.history_setting import parse_entries
 from ..sidecar.settings import Settings, parse_duration
 from .terminal import CommandError
 
@@ -40,6 +41,10 @@ def _choice(*words: str) -> Callable[[str], str]:
         return text.strip().lower()
 
     return parse
+
+
+def _switch(text: str) -> bool:
+    return _choice("on", "off", "true", "false", "1", "0")(text) in ("on", "true", "1")
 
 
 def _port(text: str) -> int:
@@ -105,6 +110,8 @@ SIDECAR = (
     Option("--census-interval", "TIME", _census_interval, "auto, off, or a duration (default: auto)"),
     Option("--trend-window", "TIME", _duration("1s", "7d"), "how long growth must last to be a finding (default: 10m)"),
     Option("--reader", "WAY", _choice("auto", "guarded"), "guarded never reads the struct itself (default: auto)"),
+    Option("--captures", "on|off", _switch, "whether captures may be taken (default: on)"),
+    Option("--memory-history", "ENTRIES", parse_entries, "on or a size: OOMs get allocation sites (default: off)"),
     Option("--linger", "TIME", _duration("0", "1h"), "how long to wait for a last scrape on SIGTERM (default: 0)"),
 )
 

@@ -30,6 +30,10 @@ def _rows(incident: Incident) -> Iterator[tuple[str, str]]:
     buckets = sorted((incident.account or {}).items(), key=lambda bucket: -bucket[1])
     yield "Memory", ", ".join(f"{name} {size(nbytes)}" for name, nbytes in buckets[:5] if nbytes)
     yield "Holders", ", ".join(f"{one.holder} {size(one.nbytes)} ({one.category})" for one in incident.holders[:3])
+    for site in incident.allocation_sites[:3]:
+        yield "Site", f"{size(site.nbytes)} allocated at {site.file}:{site.line} in {site.function}"
+    if incident.capture_id:
+        yield "History", f"`allocwatch capture --fetch {incident.capture_id}` saves a file for PyTorch's memory viewer"
     others = [one for one in incident.other_processes or [] if one.used_bytes]
     yield "Others", ", ".join(f"{one.name or f'pid {one.pid}'} {size(one.used_bytes or 0)}" for one in others[:3])
     own_code = [frame for frame in incident.stack if "-packages/" not in frame.file] or incident.stack

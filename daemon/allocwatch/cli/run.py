@@ -43,6 +43,8 @@ def watch(args: argparse.Namespace, command: Sequence[str]) -> int:
         _ensure_sidecar(args, settings)
     except (OSError, home.HomeError, CommandError) as error:
         say(f"{error}; the command runs without a sidecar")
+    if args.memory_history is not None:  # the sidecar may be another's, or not up yet at the first allocation
+        environment["ALLOCWATCH_MEMORY_HISTORY"] = args.memory_history
     environment["ALLOCWATCH_RUN"] = run_id = os.urandom(8).hex()
     status = supervise(command, environment)
     if status:

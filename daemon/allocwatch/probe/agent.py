@@ -9,7 +9,9 @@ from typing import Any
 from . import allocate_lock, wire
 from .allocator import Allocator
 from .background import start_thread
+from .captures import Captures
 from .census import CensusTaker
+from .history import Recorder
 from .identity import Identity
 from .link import Link
 from .oom import Reporter, Sources
@@ -31,7 +33,9 @@ class Agent:
         self.nvml = NvmlRelay()
         self._sampler = Sampler(allocator, self._identity, self.nvml)
         self._censuses = CensusTaker(allocator, self._safepoint)
-        sources = Sources(allocator, self._identity, self._sampler, self._censuses, self.nvml)
+        self.history = Recorder(directory, allocator, self._safepoint)
+        self._captures = Captures(directory, self.history)
+        sources = Sources(allocator, self._identity, self._sampler, self._censuses, self.nvml, self.history)
         self.reporter = Reporter(sources, Outbox(directory, self._offer, self._count_storage_error))
         self._link: Link | None = None
         self._given_name: str | None = None  # offered to the next sidecar, so that names outlast a restart
@@ -40,6 +44,7 @@ class Agent:
         self._wake, self._running = allocate_lock(), allocate_lock()
         self._handlers: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
             "configure": self._configure,
+            "capture": self._captures.answer,
             "census": lambda request: self._censuses.take(min(float(request["patience"]), 2)),
             "threads": lambda request: {"threads": self._censuses.threads(0.25)},
             "nvml": lambda request: {"reading": self.nvml.read(0.05)},
@@ -52,6 +57,8 @@ class Agent:
 
     def stop(self) -> None:
         """At exit. A thread that is still touching tensors when the interpreter shuts down would abort the process."""
+        with suppress(Exception, KeyboardInterrupt):
+            self._captures.finish()
         self._stopping = self._safepoint.stopping = True
         self._wake.release()
         if self._link:
@@ -85,6 +92,7 @@ class Agent:
                 if self._link and not self._stopping:
                     link, self._link = self._link, None
                     link.close()
+                    self._captures.drop()
                     delay = _RETRY_SECONDS if self._welcomed else delay
         finally:
             self._running.release()
@@ -110,6 +118,7 @@ class Agent:
         if not self._welcomed:
             self._sampler.restart(guarded=request["reader"] == "guarded")
         self._given_name, self._welcomed = request["name"], True
+        self.history.configure(request.get("memory_history", 0))
         return {}
 
     def _offer(self, data: bytes) -> bool:

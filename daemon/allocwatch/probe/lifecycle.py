@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import NoReturn
 
-from . import background, heap, places, torchapi
+from . import background, heap, history, places, profile_watch, torchapi
 from .agent import Agent
 from .allocator import Allocator
 
@@ -21,6 +21,8 @@ class _Process:
         self._pid = os.getpid()
         self._allocator.watch()
         heap.watch_freezes()
+        history.watch()
+        profile_watch.watch()
         self._watch_hard_exits()
         atexit.register(torchapi.uncompiled(self._at_exit))
         os.register_at_fork(after_in_child=torchapi.uncompiled(self._after_fork))
@@ -32,6 +34,8 @@ class _Process:
             with suppress(Exception):  # cudaMallocAsync and pluggable allocators have no observer
                 torchapi.observe_ooms(torchapi.uncompiled(agent.reporter.observe))
                 agent.reporter.observing = True
+            with suppress(Exception):
+                agent.history.at_cuda_start()
             with suppress(Exception):
                 agent.nvml.take_baseline()
 

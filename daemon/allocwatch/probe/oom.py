@@ -13,6 +13,7 @@ from typing import Any
 from . import allocate_lock, threads, torchapi
 from .allocator import Allocator, flatten
 from .census import CensusTaker
+from .history import Recorder
 from .identity import Identity
 from .outbox import Outbox
 from .relay import NvmlRelay
@@ -54,6 +55,7 @@ class Sources:
     sampler: Sampler
     censuses: CensusTaker
     nvml: NvmlRelay
+    history: Recorder
 
 
 class Reporter:
@@ -175,6 +177,9 @@ class Reporter:
         with suppress(Exception):
             parts |= self._take_census(parts["thread"])
             parts["allocator"] = parts["allocator"] and sources.allocator.describe()
+        with suppress(Exception):
+            if oom.device is not None:
+                parts |= sources.history.for_oom(burst.report["id"], oom.device)
         burst.report |= parts
         burst.undescribed, burst.delivered = None, False
         burst.describe_at, burst.spacing = time.monotonic() + burst.spacing, min(4 * burst.spacing, 300)

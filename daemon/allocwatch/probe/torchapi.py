@@ -188,3 +188,146 @@ def intercept(names: tuple[str, ...], around: Callable[..., Any]) -> None:
     for name in names:
         if original := getattr(_C, name, None):
             setattr(_C, name, uncompiled(wraps(original)(partial(around, original))))
+
+
+# Memory history.
+HOME = os.path.dirname(torch.__file__) + os.sep
+RECORDS_HISTORY = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
+ASKS_HISTORY = ("_cuda_isHistoryEnabled",)
+
+
+def history_is_on() -> bool:
+    """Only once CUDA is initialised."""
+    return bool(_C._cuda_isHistoryEnabled())
+
+
+def record_history(entries: int) -> None:
+    """0 turns it off. A free gets no stack: that needs the GIL, and the freeing thread may hold other locks."""
+    torch.cuda.memory._record_memory_history_impl("all" if entries else None, "alloc", "python", entries or 1)
+
+
+def history_limit(arguments: tuple[Any, ...]) -> int | None:
+    """The most entries that a call of one of RECORDS_HISTORY allows: its first integer."""
+    return next((argument for argument in arguments if type(argument) is int), None)
+
+
+def history_snapshot() -> dict[str, Any]:
+    return dict(torch.cuda.memory._snapshot())
+
+
+def can_omit_traces() -> bool:
+    return "include_traces" in torch.cuda.memory_snapshot.__code__.co_varnames
+
+
+def allocation_count() -> int:
+    return sum(int(stats_call(device)()["allocation"]["all"]["allocated"]) for device in contexts())
+
+
+# The profiler. Its native calls are used, since the Python ones set flags that torch.compile looks at.
+Profile: type = torch.autograd.profiler.profile
+Range: type = torch.autograd.profiler.record_function
+MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
+disable_profiler: Callable[[], Any] = _C._autograd._disable_profiler
+profiler_is_on: Callable[[], bool] = _C._autograd._profiler_enabled  # for the calling thread
+
+
+def intercept_profilers(begin: Callable[..., Any], end: Callable[..., Any]) -> None:
+    """As `intercept`, for the calls with which each of torch's profilers begins and ends."""
+    for module in map(sys.modules.get, ("torch.autograd", "torch.autograd.profiler", "torch.autograd.profiler_legacy")):
+        for name, original in list(getattr(module, "__dict__", {}).items()):
+            if name.startswith(("_prepare_profiler", "_enable_profiler", "_disable_profiler")):
+                around = end if name.startswith("_disable") else begin
+                setattr(module, name, uncompiled(wraps(original)(partial(around, original))))
+
+
+def profiler_calls(options: dict[str, Any], *, cuda: bool) -> tuple[Callable[[], None], Callable[[], None]]:
+    """Prepare and enable, as C callables. Memory is recorded. Shapes are not, since that keeps tensors alive."""
+    api = _C._profiler
+    config = api.ProfilerConfig(
+        api.ProfilerState.KINETO, False, True, False, False, False, api._ExperimentalConfig(**options)
+    )
+    activities = {api.ProfilerActivity.CPU}
+    if cuda:
+        activities |= {api.ProfilerActivity.CUDA} & _C._autograd._supported_activities()
+    prepare, enable = _C._autograd._prepare_profiler, _C._autograd._enable_profiler
+    return partial(prepare, config, activities), partial(enable, config, activities)
+
+
+def takes_option(name: str, value: object) -> bool:
+    try:
+        _C._profiler._ExperimentalConfig(**{name: value})
+    except TypeError:
+        return False
+    return True
+
+
+def ignores_option(name: str) -> bool:
+    """Torch made these two readable when it retired them, so that it could warn."""
+    return name.startswith("profiler_") and hasattr(_C._profiler._ExperimentalConfig, name)
+
+
+def is_entered(profile: object) -> bool:
+    """Whether it is a profiler that has been prepared and not yet stopped."""
+    fields = vars(profile) if type(profile) is Profile else {}
+    return bool(fields.get("entered")) and fields.get("kineto_results") is None and fields.get("enabled", False)
+
+
+def end_range(range_: object) -> None:
+    """Ending one twice is harmless."""
+    if (record := vars(range_).get("record")) is not None:
+        with no_torch_function(), no_torch_dispatch():
+            torch.ops.profiler._record_function_exit._RecordFunction(record)
+
+
+def in_backward() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def _uses_current_device() -> bool:
+    return cuda_is_initialized() and has_context(_C._cuda_getDevice())
+
+
+def is_capturing_graph() -> bool:
+    return _uses_current_device() and bool(_C._cuda_isCurrentStreamCapturing())
+
+
+def synchronize_stream() -> None:
+    if _uses_current_device():
+        torch.cuda.current_stream().synchronize()
+
+
+def tap_modules(descriptor: object) -> None:
+    """Every module call reads this attribute, and goes on as usual if it gets None."""
+    if vars(torch.nn.Module)["_compiled_call_impl"] is not descriptor:
+        torch.nn.Module._compiled_call_impl = descriptor
+
+
+def tap_optimizers(tap: Callable[[], Any] | None) -> None:
+    """Each step ends by asking the table of global hooks for its values. `tap` answers with `optimizer_hooks()`."""
+    fields = vars(sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks)
+    if tap:
+        fields["values"] = tap
+    else:
+        fields.pop("values", None)
+
+
+def optimizer_hooks() -> Any:
+    hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
+    return type(hooks).values(hooks)
+
+
+def has_optimizer(kind: Any = torch.optim.Optimizer) -> bool:
+    """Making an optimizer marks its class's `step`."""
+    return hasattr(vars(kind).get("step"), "hooked") or any(map(has_optimizer, type.__subclasses__(kind)))
+
+
+def compiler_is_imported() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+def swap_compile_lock(replace: Callable[[Any], Any]) -> Any:
+    """Returns the lock that was there, or None if there is none."""
+    fields = getattr(sys.modules.get("torch._dynamo.convert_frame"), "__dict__", {})
+    if (lock := fields.get("compile_lock")) is not None:
+        fields["compile_lock"] = replace(lock)
+    return lock

@@ -6,10 +6,13 @@ from collections.abc import Awaitable, Callable
 
 from ..analysis.findings import assess
 from ..analysis.views import Assessment
+from .capture_store import CaptureStore
+from .captures import Captures
 from .censuses import Censuses
 from .clock import Clock
 from .gpus import Gpus
 from .health import Health
+from .history_files import HistoryFiles
 from .home import Home, HomeError
 from .incidents import Incidents
 from .probes import Probes
@@ -28,6 +31,8 @@ class Sidecar:
         self.incidents = Incidents(settings.dir, self.registry, self.gpus, self.clock, self.health)
         self.probes = Probes(settings, self.registry, self.gpus, self.incidents, self.clock, self.health)
         self.censuses = Censuses(self.clock, self.probes.review)
+        self.captures = Captures(CaptureStore(settings.dir, self.health), self.health)
+        self.history_files = HistoryFiles(settings.dir, self.incidents.store, self.captures.store, self.health)
         self._home = home
         self._server: asyncio.Server | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -40,6 +45,7 @@ class Sidecar:
             self._repeat(self.incidents.poll, 0.25),
             self._repeat(self._assess, min(max(self.settings.trend_window / 20, 0.5), 5)),
             self._repeat(self._keep_house, 1),
+            self._repeat(self.history_files.collect, 1),
         ]
         if self.settings.census_interval == "auto":
             jobs.append(schedule.run_auto())
@@ -60,6 +66,9 @@ class Sidecar:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.incidents.poll()
+        await self.captures.stop()
+        await self.history_files.collect()
+        self.history_files.announce(0)
         if self._server:
             self._server.close()
         self._home.leave()
@@ -72,6 +81,7 @@ class Sidecar:
             self._server.close()
         self._server = await asyncio.start_unix_server(self.probes.serve, sock=listener, backlog=512)
         self._home.announce(self.url)
+        self.history_files.announce(self.settings.memory_history)
 
     async def _repeat(self, job: Callable[[], Awaitable[None]], period: float) -> None:
         while True:

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..analysis import incident as incidents
 from ..analysis.incident import Incident, IncidentSummary, Outcome
 from ..analysis.records import OomReport
+from ..probe.history_setting import OOM_SUFFIX
 from ..probe.places import REPORTS
 from . import deaths, files
 from .clock import Clock
@@ -75,7 +76,7 @@ class Incidents:
             if name.endswith(".exit"):
                 self._note_exit(path)
                 continue
-            if name not in self._seen:
+            if name not in self._seen and not name.endswith(OOM_SUFFIX):
                 self._seen[name] = None
                 try:
                     report = files.read_report(path)
@@ -86,7 +87,7 @@ class Incidents:
                     continue
                 await self._ingest(report)
                 self._seen[name] = report.id
-            if self._seen[name] and self._seen[name] not in self.store.unsaved:
+            if self._seen.get(name) and self._seen[name] not in self.store.unsaved:
                 with suppress(OSError):
                     path.unlink()
 
@@ -180,5 +181,6 @@ def _log(event: str, incident: Incident) -> None:
     """One JSON line, since a pod's volume may die with it. Log pipelines split long lines, so it is a digest."""
     fields = incident.model_dump(mode="json", exclude={"history", "processes", "stats", "card", "revision", "outlived"})
     fields |= {"holders": fields["holders"][:5], "stack": fields["stack"][-8:]}
+    fields["allocation_sites"] = [site.model_dump(exclude={"stack"}) for site in incident.allocation_sites[:3]]
     with suppress(OSError):
         print(json.dumps({"event": event, **fields}), flush=True)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from ..analysis.captures import Result, State
 from ..analysis.records import (
     Allocator,
     Census,
@@ -79,13 +80,21 @@ class NvmlAnswer(Record):
     reading: NvmlReading | None
 
 
+class CaptureAnswer(Record):
+    type: Literal["capture"]
+    state: State
+    error: Text | None = None
+    result: Result = Field(default_factory=Result)
+    data: str = ""  # a chunk of the file, in base64
+
+
 class Failure(Record):
     type: Literal["error"]
     message: Text
 
 
 Notice = Hello | Layout | Report | Goodbye
-Answer = Configured | CensusAnswer | ThreadsAnswer | NvmlAnswer | Failure
+Answer = Configured | CensusAnswer | ThreadsAnswer | NvmlAnswer | CaptureAnswer | Failure
 _messages: TypeAdapter[Notice | Answer] = TypeAdapter(Annotated[Notice | Answer, Field(discriminator="type")])
 
 

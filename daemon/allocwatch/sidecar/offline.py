@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..analysis.incident import Incident, card_of, from_oom, weigh
+from ..probe.history_setting import OOM_SUFFIX
 from ..probe.places import REPORTS
 from . import files, store
 
@@ -13,7 +14,7 @@ def incidents(directory: Path, warn: Callable[[str], None]) -> list[Incident]:
     folder, reports = directory / REPORTS, []
     for name in files.names(folder):  # before the incidents: a sidecar removes a report only after storing it
         try:
-            reports += [] if name.endswith(".exit") else [files.read_report(folder / name)]
+            reports += [] if name.endswith((".exit", OOM_SUFFIX)) else [files.read_report(folder / name)]
         except FileNotFoundError:
             continue
         except files.UnreadableFile as error:

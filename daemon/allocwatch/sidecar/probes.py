@@ -69,7 +69,8 @@ class Probes:
         while not connection.closed and not process.goodbye:
             try:
                 if told != (name := (process.name if process.listed else None,)):
-                    await connection.ask("configure", messages.Configured, name=name[0], reader=self._settings.reader)
+                    settings = {"reader": self._settings.reader, "memory_history": self._settings.memory_history}
+                    await connection.ask("configure", messages.Configured, name=name[0], **settings)
                     told = name
                 await connection.sample()
             except ProbeError as error:

@@ -24,6 +24,8 @@ class Settings:
     reader: Literal["auto", "guarded"] = "auto"
     token: str | None = field(default=None, repr=False)
     linger: float = 0
+    captures: bool = True
+    memory_history: int = 0  # entries; 0 is off
 
     @property
     def stall_seconds(self) -> float:

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from .. import __version__
 from ..sidecar.core import Sidecar
-from . import accounts, collectors, memory, models, overview, pages, processes
+from . import accounts, captures, collectors, memory, models, overview, pages, processes
 from .access import Access
 from .families import SidecarCollector
 
@@ -52,7 +52,7 @@ def create_app(sidecar: Sidecar, on_scrape: Callable[[], None]) -> FastAPI:
 
     app.include_router(pages.router)
     api = APIRouter(prefix="/api/v1", responses=_ERRORS)
-    for module in (processes, memory, accounts, overview):
+    for module in (processes, memory, captures, accounts, overview):
         api.include_router(module.router)
     app.include_router(api)
     return app
