@@ -30,6 +30,7 @@ class _Reading:
     totals: dict[int, tuple[int, int]] = field(default_factory=dict)  # allocated and reserved, with no snapshot
     threads: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
+    searched_in_vain: int = 0  # the bytes for which libraries' globals last had no name
     scanned: bool = False
     late: bool = False
 
@@ -37,6 +38,7 @@ class _Reading:
 class CensusTaker:
     def __init__(self, allocator: Allocator, safepoint: SafePoint) -> None:
         self._allocator, self._safepoint = allocator, safepoint
+        self._searched_in_vain = 0
 
     def take(self, patience: float, *, brief: bool = False, in_own_backward: bool = False) -> dict[str, Any]:
         """The `census` and its `threads`. A brief one, for an OOM report, has the accounts and a few holders."""
@@ -77,13 +79,14 @@ class CensusTaker:
         return self._safepoint.run(lambda hold: threads.snapshot(hold, self._safepoint), 1, tensors=False)
 
     def _read(self, hold: Hold) -> _Reading:
-        reading = _Reading(scanned=True)
+        reading = _Reading(scanned=True, searched_in_vain=self._searched_in_vain)
         self._read_allocator(reading, threads_held=True)
         reading.threads = threads.snapshot(hold, self._safepoint)
         with torchapi.no_torch_function():
             _read_tensors(reading, hold)
             hold.frames.clear()
             reading.inventory.read_sparse()
+        self._searched_in_vain = reading.searched_in_vain
         if reading.inventory.skipped:
             reading.notes.append(f"{reading.inventory.skipped} tensors would not show their storage")
         return reading
@@ -118,8 +121,10 @@ def _read_tensors(reading: _Reading, hold: Hold) -> None:
     remaining = hold.deadline - time.monotonic()
     walk = Walk(found, set(held), hold.deadline - 0.6 * remaining)
     walk.run(hold, modules, optimizers)
-    if _much_is_unnamed(found, held):
+    unnamed = _unnamed_bytes(found, held)
+    if unnamed > 2 * reading.searched_in_vain:
         walk.search_libraries()
+        reading.searched_in_vain = unnamed if _unnamed_bytes(found, held) > 0.9 * unnamed else 0
     graphs.claim_gradients(found)
     graphs_done = graphs.claim_saved(found, hold.deadline - 0.35 * remaining)
     storages_done = reading.inventory.read(found, held, hold.deadline)
@@ -141,15 +146,18 @@ def _held_by_python(tensors: list[Any]) -> set[int]:
     return {key for key, references, uses in counts if references - ours > (uses > 1)}
 
 
-def _much_is_unnamed(found: Claims, held: set[int]) -> bool:
+def _unnamed_bytes(found: Claims, held: set[int]) -> int:
+    """Roughly, and 0 unless they are a material share."""
     if held <= found.labels.keys():
-        return False
+        return 0
     sizes: Counter[bool] = Counter()
     for key, tensor in found.tensors.items():
         if type(tensor) is torchapi.torch.Tensor or type(tensor) is torchapi.torch.nn.Parameter:
             with suppress(RuntimeError):
-                sizes[key in held and key not in found.labels] += torchapi.shape_of(tensor).numel()
-    return sizes[True] > _MATERIAL * sizes.total()
+                if torchapi.has_storage(tensor) and torchapi.address_of(tensor):
+                    nbytes = torchapi.shape_of(tensor).numel() * torchapi.element_size_of(tensor)
+                    sizes[key in held and key not in found.labels] += nbytes
+    return sizes[True] if sizes[True] > _MATERIAL * sizes.total() else 0
 
 
 def _accounts(reading: _Reading) -> list[dict[str, Any]]:

@@ -23,10 +23,10 @@ def claim_gradients(found: Claims) -> None:
 def claim_saved(found: Claims, deadline: float) -> bool:
     """Give each graph's saved tensors to the holder of a tensor that keeps the graph. False if time ran out."""
     walk = _GraphWalk(found, deadline)
-    outputs = [tensor for tensor in found.tensors.values() if not torchapi.is_leaf(tensor)]
-    for tensor in sorted(outputs, key=lambda tensor: id(tensor) not in found.labels):  # named ones first
-        base = torchapi.base_of(tensor)
-        node = torchapi.grad_fn_of(tensor if base is None else base)  # a view would rebuild its own node if asked
+    outputs = [(tensor, _node_of(tensor)) for tensor in found.tensors.values() if not torchapi.is_leaf(tensor)]
+    # Named ones first, and the oldest of those: a graph carried from step to step belongs to what carries it.
+    outputs.sort(key=lambda output: (id(output[0]) not in found.labels, torchapi.sequence_number(output[1])))
+    for tensor, node in outputs:
         holder = found.holder(tensor)
         found.add(tensor, claims.ACTIVATION, holder)
         if node is None or id(node) in walk.seen:
@@ -37,6 +37,11 @@ def claim_saved(found: Claims, deadline: float) -> bool:
         if monotonic() > deadline:
             return False
     return True
+
+
+def _node_of(tensor: object) -> object:
+    base = torchapi.base_of(tensor)
+    return torchapi.grad_fn_of(tensor if base is None else base)  # a view would rebuild its own node if asked
 
 
 class _GraphWalk:

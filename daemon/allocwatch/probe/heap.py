@@ -37,9 +37,9 @@ def _instances(kinds: set[int]) -> Iterator[Any]:
     While that list exists, a thread that is building a tuple would fail with SystemError.
     It is emptied by hand, because it contains itself: left to the collector, it would keep every tensor alive.
     """
-    everything: list[Any] = []
-    fill, empty = map(everything.extend, steps(gc.get_objects)), steps(everything.clear)
-    matches = compress(everything, map(kinds.__contains__, map(id, map(type, everything))))
+    box: list[list[Any]] = []  # holds that list itself: a copy would cost two more passes over the heap
+    fill, empty = map(box.append, steps(gc.get_objects)), map(list.clear, box)
+    matches = compress(chain.from_iterable(box), map(kinds.__contains__, map(id, map(type, chain.from_iterable(box)))))
     return chain(filter(None, fill), matches, filter(None, empty))
 
 

@@ -22,7 +22,7 @@ def holders(storages: Collection[Storage], graph_roots: Mapping[str, int], limit
         row = group.get(storage.holder) or group.setdefault(storage.holder, dict.fromkeys(_SUMS, 0))
         row["nbytes"] += storage.nbytes
         row["storages"] += 1
-        if 0 < 2 * storage.viewed < storage.nbytes:
+        if 0 < 2 * storage.viewed < storage.nbytes and storage.category != "autograd":  # no clone would free those
             row["oversized_bytes"] += storage.nbytes
             row["oversized_viewed_bytes"] += storage.viewed
     rows = []

@@ -42,6 +42,14 @@ sparse_parts = {
 }
 
 
+def sequence_number(node: Any) -> int:
+    """The order in which autograd made its nodes."""
+    if node is None:
+        return 0
+    is_custom = type.__subclasscheck__(_C._FunctionBase, type(node))
+    return int(_C._FunctionBase._sequence_nr(node) if is_custom else node._sequence_nr())
+
+
 def storage_use_count(storage: Any) -> int | None:
     count = getattr(_C, "_storage_Use_Count", None)
     return count(storage._cdata) if count else None

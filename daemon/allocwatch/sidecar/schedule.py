@@ -41,7 +41,8 @@ class Schedule:
         while True:
             await asyncio.sleep(interval - time.time() % interval)
             for process in self._candidates():
-                self._censuses.start(process, interval / 2)
+                # However short the interval, the workload gets at least half of the time.
+                self._censuses.start(process, max(interval / 2, process.census.pause_seconds if process.census else 0))
 
     async def run_auto(self) -> None:
         while True:
