@@ -34,5 +34,10 @@ def rate(bytes_per_second: float) -> str:
     return f"{size(bytes_per_second * 3600)}/h"
 
 
+def plain(text: object) -> str:
+    """On one line, with escapes and other control characters spelt out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -3,6 +3,8 @@
 import sys
 from contextlib import suppress
 
+from ..analysis.words import plain as plain
+
 
 class CommandError(Exception):
     """Ends the command with one clear line."""
@@ -10,11 +12,6 @@ class CommandError(Exception):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
-
-
-def plain(text: object) -> str:
-    """On one line, with escapes and other control characters spelt out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def say(message: object) -> None:

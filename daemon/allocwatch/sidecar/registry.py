@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from ..analysis.words import plain
 from .clock import Clock
 from .connection import Connection
 from .messages import Hello
@@ -11,6 +12,7 @@ from .settings import Settings
 MAX_CONNECTIONS = 256
 MAX_EXITED = 32
 EXITED_SECONDS = 900
+_MAX_NAME = 128
 
 
 class Registry:
@@ -50,6 +52,8 @@ class Registry:
 
     def name(self, process: Process, wanted: str) -> None:
         """The lowest free number is added if need be, so a restarted job gets the same names again."""
+        if not wanted.isprintable():  # it is a metric label, and the exposition format lets terminal escapes through
+            wanted = plain(wanted)[:_MAX_NAME]
         taken = {other.name for other in self.running() if other is not process}
         names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
         process.name = next(name for name in names if name not in taken)

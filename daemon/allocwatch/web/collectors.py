@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import get_args
 
 from .. import __version__
+from ..analysis.words import plain
 from ..sidecar import health
 from ..sidecar.core import Sidecar
 from ..sidecar.process import State
@@ -109,7 +110,7 @@ def incidents(sidecar: Sidecar, out: Families) -> None:
             "incidents_total", "Recorded since the sidecar started.", sidecar.incidents.recorded[kind], kind=kind
         )
     stored = sorted(sidecar.incidents.store.summaries.values(), key=lambda incident: incident.last_time)
-    latest = {(one.process, one.kind, one.cause or "", one.outcome or ""): one.last_time for one in stored}
+    latest = {(plain(one.process), one.kind, one.cause or "", one.outcome or ""): one.last_time for one in stored}
     for values, last_time in latest.items():
         labels = dict(zip(("process", "kind", "cause", "outcome"), values, strict=True))
         out.gauge("last_incident_timestamp_seconds", "The latest stored incident of its kind.", last_time, **labels)
