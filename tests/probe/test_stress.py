@@ -1,0 +1,115 @@
+"""Workloads that a careless census crashes, starves or deadlocks, side by side. `make stress` runs ten minutes."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.rig import Rig
+from tests.support.waiting import wait_for
+
+SECONDS = float(os.environ.get("STRESS_SECONDS", "8"))
+HARD = ("--interval", "10ms", "--census-interval", "50ms")
+TRAIN = """
+model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(50))).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+kept = [None]
+def train(seconds):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        optimizer.zero_grad()
+        kept[0] = loss = model(torch.randn(4, 8, device="cuda")).sum()
+        loss.backward()
+        optimizer.step()
+        for _ in range(20):  # two of these do not fit
+            activation = block(6000)
+            tuple(number for number in range(300))
+            del activation
+"""
+
+
+def scanned(sidecar):
+    """The count of censuses in the ring that looked at tensors, found by stepping back through it."""
+    path, at, found = f"/api/v1/processes/{sidecar.processes()[-1]['id']}/memory", time.time(), 0
+    while (answer := sidecar.http.get(path, params={"at": at})).is_success:
+        at, found = answer.json()["time"] - 0.01, found + answer.json()["scanned"]
+    return found
+
+
+def scenario(name, expected):
+    with Rig() as rig:
+        sidecar = rig.sidecar(*HARD)
+        job = rig.scenario(name, seconds=SECONDS)
+        assert expected.items() <= job.facts(SECONDS + 180).items()
+        wait_for(lambda: scanned(sidecar) >= 3)
+        assert sidecar.census()["total_bytes"] < 1 << 33  # nothing for a meta tensor
+        assert job.finish() == 0
+        assert sidecar.incidents() == []
+        return scanned(sidecar)
+
+
+def second_thread():
+    with Rig() as rig:
+        sidecar = rig.sidecar(*HARD)
+        code = f"""
+from concurrent.futures import ThreadPoolExecutor
+ThreadPoolExecutor().submit(train, {SECONDS}).result()
+tell(ooms=torch.cuda.memory_stats()["num_ooms"])
+"""
+        job = rig.job(TRAIN + code)
+        assert job.facts(SECONDS + 180) == {"ooms": 0}
+        assert job.finish() == 0
+        assert scanned(sidecar) >= 1
+        return scanned(sidecar)
+
+
+def interrupts():
+    with Rig() as rig:
+        sidecar = rig.sidecar(*HARD)
+        code = """
+while True:
+    try:
+        tell()
+        train(60)
+        sys.exit("the signal was lost")
+    except KeyboardInterrupt:
+        pass
+"""
+        job = rig.job("import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)" + TRAIN + code)
+        job.facts()
+        deadline, count = time.monotonic() + SECONDS, 0
+        while time.monotonic() < deadline:
+            time.sleep(0.03 + count % 7 / 100)
+            job.signal(signal.SIGINT)
+            job.facts()
+            count += 1
+        assert sidecar.metric("allocwatch_census_pause_seconds_total") > 0
+        return count
+
+
+def exits():
+    with Rig() as rig:
+        sidecar = rig.sidecar(*HARD)
+        deadline, count = time.monotonic() + SECONDS, 0
+        while time.monotonic() < deadline or count < 2:
+            job = rig.job(TRAIN + f"train({0.5 + count % 10 / 30})\nsys.exit(9)")
+            assert (job.finish(), job.stderr) == (9, "")
+            count += 1
+        assert sidecar.incidents() == []
+        return count
+
+
+def test_side_by_side():
+    with ThreadPoolExecutor(7) as pool:
+        runs = {
+            name: pool.submit(scenario, name, expected)
+            for name, expected in {
+                "healthy_at_the_limit": {"ooms": 0},
+                "healthy_busy_gradients": {"finished": True},
+                "healthy_python_allocator": {"finished": True},
+                "awkward_heap": {"still_copy_on_write": True},
+            }.items()
+        }
+        runs |= {run.__name__: pool.submit(run) for run in (second_thread, interrupts, exits)}
+    print({name: run.exception() or run.result() for name, run in runs.items()})
+    assert all(run.result() for run in runs.values())

@@ -1,0 +1,67 @@
+"""Speaks the probe's side of the protocol, for tests of the sidecar alone. It reports what the test tells it to."""
+
+import json
+import os
+import socket
+import threading
+from array import array
+from contextlib import suppress
+
+from allocwatch.probe import places, wire
+
+from .machine import UUIDS
+
+
+def connect(directory):
+    client = socket.socket(socket.AF_UNIX)
+    client.settimeout(30)
+    client.connect(str(directory / places.SOCKET))
+    return client
+
+
+def was_dropped(client):
+    try:
+        while client.recv(1 << 16):
+            pass
+    except ConnectionResetError:
+        pass
+    return True
+
+
+class WireClient:
+    def __init__(self, directory, name="train", stats=None, rank=None, backend="native", answers=None):
+        """`stats` may be changed later. `answers` maps a request's type to a function that gives the answer's fields."""
+        self.stats = stats if stats is not None else {"allocated_bytes.all.current": 1, "reserved_bytes.all.current": 2}
+        self.identity = {"id": os.urandom(8).hex(), "name": name, "pid": 1, "rank": rank}
+        self.answers = {"configure": lambda _: {}, "nvml": lambda _: {"reading": None}} | (answers or {})
+        self.requests = []
+        self.socket = connect(directory)
+        self.socket.settimeout(None)
+        info = {"device": "cuda:0", "uuid": UUIDS[0], "name": "Card", "total_bytes": 8 << 30}
+        device = {"info": info, "reader": "direct", "keys": list(self.stats)}
+        self.socket.sendall(wire.message("hello", process=self.identity))
+        self.socket.sendall(
+            wire.message("layout", process=self.identity, allocator={"backend": backend}, devices=[device])
+        )
+        threading.Thread(target=self._answer, daemon=True).start()
+
+    def _answer(self):
+        with suppress(OSError), self.socket.makefile("rb") as requests:
+            while header := requests.read(wire.HEADER_SIZE):
+                kind, size = wire.parse_header(header)
+                if kind == wire.SAMPLE:
+                    self.socket.sendall(wire.frame(wire.SAMPLE, array("q", [1 << 20, *self.stats.values()]).tobytes()))
+                    continue
+                request = json.loads(requests.read(size))
+                self.requests.append(request["type"])
+                if answer := self.answers.get(request["type"]):
+                    self.socket.sendall(wire.message(request["type"], **answer(request)))
+                else:
+                    self.socket.sendall(wire.message("error", message="not supported"))
+
+    def close(self, goodbye=True):
+        with suppress(OSError):
+            if goodbye:
+                self.socket.sendall(wire.message("goodbye", clean=True))
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()
