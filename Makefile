@@ -13,8 +13,8 @@ demo: $(VENV)/.demo
 # The card is small enough for the leak to fill it, so there is a forecast and then an OOM.
 demo-simulated: venv
 	@echo "SIMULATED card: the bytes are booked as on a real one, but the loss means nothing."
-	place=$$(mktemp -d) && GPUSIM_CARDS=1 GPUSIM_MEMORY_MIB=768 GPUSIM_LEDGER=$$place/ledger \
-		$(PY) tests/gpusim/gpusim $(VENV)/bin/allocwatch demo --dir $$place
+	place=$$(mktemp -d) && GPUSIM_CARDS=1 GPUSIM_MEMORY_MIB=512 GPUSIM_CONTEXT_MIB=32 \
+		GPUSIM_LEDGER=$$place/ledger $(PY) tests/gpusim/gpusim $(VENV)/bin/allocwatch demo --dir $$place
 
 test: venv kube-tools
 	$(PY) -m pytest -n 3 --dist loadfile -m "not slow" $(ARGS)

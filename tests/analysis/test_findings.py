@@ -74,6 +74,14 @@ def test_oversized_views_are_found_after_a_window_and_clear(watch):
     assert 1 <= first <= 1.6 and 2.9 <= last <= 3.4
 
 
+def test_one_census_is_enough_while_the_floor_stays_level():
+    job = beside(busy(), lambda t: items("rows", 10 * (t < 3), 100, viewed=10240))
+    device = record(job, DEFAULTS, 4, random.Random(0))
+    device = replace(device, censuses=device.censuses[1:2])
+    found = [kinds(assess(view_at([device], windows * 600, 600))) for windows in (0.9, 1.5, 2.9, 3.2)]
+    assert found == [set(), {"oversized_view"}, {"oversized_view"}, set()]
+
+
 def test_oversized_views_are_to_be_cloned():
     finding = findings_at(2, beside(busy(), lambda t: items("rows", 10, 100, viewed=10240)))["oversized_view"]
     assert finding.summary == "10 KiB of views, in `rows`, keep 1000 MiB alive."

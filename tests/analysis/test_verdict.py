@@ -5,7 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allocwatch.analysis.records import Account, Allocator, Census, DeviceInfo, Holder, Identity, OomReport
+from allocwatch.analysis.records import (
+    Account,
+    Allocator,
+    Card,
+    Census,
+    DeviceInfo,
+    Holder,
+    Identity,
+    NvmlReading,
+    OomReport,
+)
 from allocwatch.analysis.verdict import judge
 from allocwatch.analysis.views import Neighbour, OomEvidence
 from tests.analysis.jobs import items
@@ -129,6 +139,13 @@ def test_figures_read_after_the_memory_was_freed_decide_nothing():
     verdict = judge(oom(512, live=2000))
     assert verdict.cause == "unknown"
     assert any("had room" in line for line in verdict.unseen)
+
+
+def test_with_no_observer_nvml_gives_the_free_bytes():
+    evidence = oom(512, live=7680)
+    device = evidence.report.device.model_copy(update={"uuid": "GPU-1"})
+    nvml = NvmlReading(cards=[Card(uuid="GPU-1", free_bytes=evidence.report.free_bytes)])
+    assert judge(without(evidence, free_bytes=None, device=device, nvml=nvml)).cause == "live_tensors"
 
 
 def test_a_leak_needs_history():

@@ -5,11 +5,12 @@ from operator import itemgetter
 
 from . import words
 from .notice import Notice, material
-from .records import Holder
+from .records import Bucket, Holder
 from .views import CensusPoint, DeviceView
 
 LEAST_BYTES = 64 * words.MIB
 LEAST_SHARE = 1 / 1000
+LASTING: tuple[Bucket, ...] = ("parameters", "optimizer_state", "buffers", "other_tensors")
 
 
 def _rows(census: CensusPoint) -> list[Holder]:
@@ -32,12 +33,24 @@ def find_oversized_views(device: DeviceView, window: float) -> Notice | None:
     if not spells or not censuses[-1][1]:
         return None
     *earlier, spell = spells
+    if not earlier and _floor_includes(spell[-1], device, window):
+        return _describe(spell[-1], spell[0].time)
     # Views that have come and gone before must now stay for much longer than they ever did.
     enough = (3 if device.points else 6) + 4 * max(map(len, earlier), default=0)
     for start in range(len(spell) - enough, -1, -1):
         if spell[-1].time - spell[start].time >= window:
             return _describe(spell[-1], spell[0].time) if _never_freed(device, spell[start + 1 :]) else None
     return None
+
+
+def _floor_includes(census: CensusPoint, device: DeviceView, window: float) -> bool:
+    """Censuses are rare while the floor is level. One is enough if all that it saw has stayed for a window."""
+    if not device.points or device.points[-1].time - device.points[0].time < window:
+        return False
+    lasting = sum(census.account.account.get(bucket, 0) for bucket in LASTING)
+    least = lasting - sum(map(_unviewed, _rows(census))) // 4
+    since = min(device.points[-1].time - window, census.time)
+    return all(point.allocated_min >= least for point in device.points if point.time >= since)
 
 
 def _never_freed(device: DeviceView, run: list[CensusPoint]) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from .records import Account
 from .views import DeviceView, OomEvidence
 
+FRESH_SECONDS = 2
+
 
 @dataclass(slots=True)
 class Shares:
@@ -39,6 +41,8 @@ def divide(evidence: OomEvidence) -> Shares:
         shares.total = info.total_bytes or None
         if info.cap_bytes is not None and (shares.total is None or info.cap_bytes < shares.total):
             shares.cap = info.cap_bytes
+        if shares.free is None and report.nvml and report.nvml.age_seconds <= FRESH_SECONDS:
+            shares.free = next((card.free_bytes for card in report.nvml.cards if card.uuid == info.uuid), None)
         accounts = report.census.devices if report.census else []
         shares.account = next((account for account in accounts if account.device == info.device), None)
         devices = evidence.history.devices if evidence.history else []

@@ -16,7 +16,7 @@ from .terminal import plain
 
 ABSENT = "-"
 _INCIDENTS, _LARGEST = 3, 3
-_BAR = 24
+_BAR = 16
 
 
 def text(words: object, style: str = "") -> Text:
@@ -69,7 +69,7 @@ def _attention(survey: Survey) -> RenderableType | None:
 
 
 def _cards(survey: Survey) -> Table | None:
-    table = _table("CARD", "NAME", "", "USED", "FREE", right=("USED", "FREE"))
+    table = _table("CARD", "NAME", "", "USED", "FREE", "PROCESSES", right=("USED", "FREE"))
     for gpu in survey.gpus:
         bar = Text()
         if (
@@ -79,7 +79,10 @@ def _cards(survey: Survey) -> Table | None:
         ):
             filled = round(_BAR * gpu.used_bytes / room)
             bar = text(f"[{'#' * filled}{'.' * (_BAR - filled)}]", "red" if filled > 0.9 * _BAR else "blue")
-        table.add_row(text(gpu.uuid[:12]), text(gpu.name or ABSENT), bar, _size(gpu.used_bytes), _size(gpu.free_bytes))
+        running = (one for one in _in_order(survey) if one.state != "exited")
+        names = ", ".join(one.name for one in running if any(device.uuid == gpu.uuid for device in one.devices))
+        figures = (_size(gpu.used_bytes), _size(gpu.free_bytes))
+        table.add_row(text(gpu.uuid[:12]), text(gpu.name or ABSENT), bar, *figures, text(names))
     return table if survey.gpus else None
 
 

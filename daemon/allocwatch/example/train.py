@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-FEATURES, CLASSES, BATCH = 256, 1024, 64
+FEATURES, HIDDEN, CLASSES, BATCH = 64, 128, 4096, 32  # small, so that a busy machine keeps the pace
 STEP_SECONDS = 0.1
 MOST_KEPT = 1 << 30  # it is a demo, on a machine that someone is using
 
@@ -29,7 +29,7 @@ class Evaluator:
 def train(seconds: float) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.set_num_threads(1)
-    model = nn.Sequential(nn.Linear(FEATURES, 1024), nn.ReLU(), nn.Linear(1024, CLASSES)).to(device)
+    model = nn.Sequential(nn.Linear(FEATURES, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, CLASSES)).to(device)
     teacher = torch.randn(FEATURES, CLASSES, device=device)
     optimizer = torch.optim.AdamW(model.parameters())
     evaluator = Evaluator()
@@ -40,12 +40,12 @@ def train(seconds: float) -> None:
         step += 1
         try:
             inputs = torch.randn(BATCH, FEATURES, device=device)
-            optimizer.zero_grad()
+            optimizer.zero_grad(set_to_none=False)
             loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(1))
             loss.backward()
             optimizer.step()
             with torch.no_grad():
-                evaluator.add(model(torch.randn(2 * BATCH, FEATURES, device=device)))
+                evaluator.add(model(torch.randn(BATCH, FEATURES, device=device)))
             if step % 100 == 0:
                 print(f"step {step}: loss {loss.item():.3f}", flush=True)
         except torch.OutOfMemoryError:  # on a card with under 1 GiB to spare

@@ -71,7 +71,7 @@ class HistoryJob(Job):
         while not self._cut and time.monotonic() < self._began + self._seconds:
             time.sleep(TICK)
         with recorder.lock:
-            if recorder.on_claim and not self._discarded:
+            if self._ended is None and not self._discarded:
                 self._read()
 
     def _read(self) -> None:

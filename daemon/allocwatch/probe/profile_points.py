@@ -8,6 +8,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Any, Literal
 
@@ -48,7 +49,7 @@ class _Points:
         runner = ctypes.py_object(type("Runner", (), {"__bool__": staticmethod(torchapi.uncompiled(self._on_main))})())
         python = ctypes.PyDLL(None)
         python.Py_IncRef(runner)  # a call can still be pending when this module is torn down
-        self._add_call = lambda: python.Py_AddPendingCall(ctypes.cast(python.PyObject_IsTrue, ctypes.c_void_p), runner)
+        self._add_call = partial(python.Py_AddPendingCall, ctypes.cast(python.PyObject_IsTrue, ctypes.c_void_p), runner)
         self._module_tap = type("Tap", (), {"__get__": staticmethod(torchapi.uncompiled(self._on_module))})()
         self._optimizer_tap = torchapi.uncompiled(self._on_step)
 

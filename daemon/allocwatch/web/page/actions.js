@@ -65,7 +65,7 @@ export function captures({ process, captures: all }) {
   );
 }
 
-function captureRow(process, { id, kind, state: progress, error, file_name }) {
+function captureRow(process, { id, kind, state: progress, error, file_name, notes }) {
   const save = () => download(`/captures/${id}/file`, file_name).then(() => "");
   return h(
     "li.row",
@@ -73,5 +73,6 @@ function captureRow(process, { id, kind, state: progress, error, file_name }) {
     h("b", KINDS[kind] ?? kind),
     h("span.note", { class: error && "failure" }, error ? `${progress}: ${error}` : progress === "done" ? file_name : progress),
     progress === "done" && h("span.end", button(process, "Download", "capture", save, true)),
+    notes.length > 0 && h("span.note", notes.join(" ")),
   );
 }

@@ -40,8 +40,9 @@ export function divide(process, name) {
   const reserved = device?.stats["reserved_bytes.all.current"];
   const allocated = device?.stats["allocated_bytes.all.current"];
   const outside = device?.outside_allocator;
-  if (census && (reserved == null || (census.reserved_bytes != null && census.reserved_bytes <= reserved))) {
-    return partsOf({ ...census.account, recent: reserved - census.reserved_bytes, outside });
+  const recent = reserved - (census?.reserved_bytes ?? NaN);
+  if (census && (reserved == null || (recent >= 0 && recent <= reserved / 2))) {
+    return partsOf({ ...census.account, recent, outside });
   }
   return partsOf({ allocated, idle: reserved - allocated, outside });
 }
@@ -56,22 +57,19 @@ export function percent(bytes, whole) {
 
 export function segments(parts, whole, owner) {
   return parts.map(({ key, bytes }) =>
-    h(`span.part-${key}`, {
-      style: { width: percent(bytes, whole) },
-      title: `${owner ? `${owner}: ` : ""}${PARTS[key][0]}, ${size(bytes)}`,
-    }),
+    h(
+      `span.segment.part-${key}`,
+      { style: { width: percent(bytes, whole) }, title: `${owner ? `${owner}: ` : ""}${PARTS[key][0]}, ${size(bytes)}` },
+      h("span", `${PARTS[key][0]} ${size(bytes)}`),
+    ),
   );
 }
 
-/** Each key once, with its bytes added up. */
+/** Each key once, with its bytes added up, but for those too thin to see. */
 export function legend(parts, extra) {
   const totals = {};
   for (const { key, bytes } of parts) totals[key] = (totals[key] ?? 0) + bytes;
-  return h(
-    "ul.legend",
-    partsOf(totals).map(({ key, bytes }) =>
-      h("li", { title: PARTS[key][1] }, swatch(key), PARTS[key][0], " ", h("b", size(bytes))),
-    ),
-    extra,
-  );
+  const visible = partsOf(totals).filter(({ bytes }) => bytes >= total(partsOf(totals)) / 2000);
+  const entry = ({ key, bytes }) => h("li", { title: PARTS[key][1] }, swatch(key), PARTS[key][0], " ", h("b", size(bytes)));
+  return h("ul.legend", visible.map(entry), extra);
 }

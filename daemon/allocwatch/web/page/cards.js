@@ -30,8 +30,8 @@ function gpuRows(gpus, running) {
   const rows = new Map();
   const add = (key, name, capacity, used) => rows.set(key, { key, name, capacity, used, tenants: [] }).get(key);
   // The driver's share is left out, as it is from what CUDA reports.
-  for (const { uuid, name, total_bytes, driver_bytes, used_bytes } of gpus) {
-    add(uuid, name, total_bytes && total_bytes - (driver_bytes ?? 0), used_bytes);
+  for (const { uuid, name, total_bytes, driver_bytes, used_bytes, processes } of gpus) {
+    add(uuid, name, total_bytes && total_bytes - (driver_bytes ?? 0), used_bytes).entries = processes;
   }
   for (const process of running) {
     for (const { device, uuid, name, capacity_bytes } of process.devices) {
@@ -48,11 +48,13 @@ function describeCard(row) {
   const watched = sum(row.tenants.map((tenant) => total(tenant.parts)));
   const names = [...new Set(row.tenants.map((tenant) => tenant.device))];
   const isKnown = row.used != null || watched > 0;
-  const unclaimed = (row.used ?? 0) - watched;
+  // NVML's own figure for a process is of the same moment as the card's, which its sample is not.
+  const claim = ({ process, parts }) => row.entries?.find((one) => one.process_id === process.id)?.used_bytes ?? total(parts);
+  const unclaimed = (row.used ?? 0) - sum(row.tenants.map(claim));
   return {
     ...row,
     title: names.length === 1 ? names[0] : row.key.slice(0, 12), // each process numbers the cards its own way
-    others: unclaimed > row.capacity / 200 ? unclaimed : 0, // less is the gap between two readings
+    others: unclaimed > row.capacity / 200 ? unclaimed : 0, // a real card's figures never quite add up
     whole: Math.max(row.capacity ?? 0, watched),
     figure: size(isKnown ? (row.used ?? watched) : null),
     of: `${row.used == null ? "reserved " : ""}of ${size(row.capacity)}`,
@@ -64,12 +66,13 @@ function hostRows(processes) {
   if (!processes.length) return [];
   const tenants = processes.map((process) => ({ process, device: "cpu", parts: divide(process, "cpu") }));
   const whole = sum(tenants.map((tenant) => total(tenant.parts)));
-  const figure = size(processes.some((process) => process.memory) ? whole : null);
+  const figure = size(processes.some((process) => process.memory?.scanned) ? whole : null);
   return [{ key: "cpu", title: "cpu", name: "Host memory", tenants, others: 0, whole, figure, of: "in tensors" }];
 }
 
 function drawRow(row, data) {
   const others = row.others ? [{ key: "others", bytes: row.others }] : [];
+  const shared = row.tenants.length > 1 && ` · ${row.tenants.length} processes`;
   const tenant = ({ process, device, parts }) => {
     const isShown = data.focus?.process === process && data.focus.device === device;
     const label = `${process.name}, ${size(parts.length ? total(parts) : null)} on ${device}`;
@@ -88,7 +91,7 @@ function drawRow(row, data) {
   return h(
     "div.card",
     { "data-key": row.key },
-    h("div.title", { title: row.key }, h("b", row.title), " ", h("span.muted", row.name)),
+    h("div.title", { title: row.key }, h("b", row.title), " ", h("span.muted", row.name, shared)),
     h("div.figure", h("b", { class: row.isFull && "failure" }, row.figure), " ", h("span.muted", row.of)),
     h("div.bar", row.tenants.map(tenant), segments(others, row.whole)),
   );

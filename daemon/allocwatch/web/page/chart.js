@@ -8,6 +8,7 @@ const MARGIN = { top: 20, right: 8, bottom: 24, left: 62 };
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10800, 21600, 86400, 604800];
 const MOST_FUTURE = 0.5; // of the past that is shown
 const FARTHEST_LIMIT = 4; // times the highest value: any farther would flatten the lines
+const LEAST_HEIGHT = 2 ** 20; // bytes
 const KEYS = { ArrowLeft: -0.02, ArrowRight: 0.02, Home: -1, End: 1 };
 
 /**
@@ -25,7 +26,7 @@ export function chart({ id, label, since, until, series, limit, forecast, marks 
   const past = Math.max(until - since, 1);
   const ahead = forecast ? Math.min(forecast.seconds, MOST_FUTURE * past) : 0;
   const coming = forecast && Math.min(forecast.peak_bytes + forecast.bytes_per_second * ahead, forecast.limit_bytes);
-  const highest = Math.max(1, coming ?? 0, ...drawn.flatMap(tops));
+  const highest = Math.max(LEAST_HEIGHT, coming ?? 0, ...drawn.flatMap(tops));
   const ceiling = limit?.time.length ? Math.max(...limit.high) : null;
   const showsLimit = ceiling != null && limit.high.at(-1) <= FARTHEST_LIMIT * highest;
   const top = 1.06 * Math.max(highest, showsLimit ? Math.min(ceiling, FARTHEST_LIMIT * highest) : 0);
@@ -104,7 +105,7 @@ function byteAxis({ y, left, right }, top) {
 }
 
 function timeAxis({ x, left, right, bottom }, since, span) {
-  const step = TIME_STEPS.find((seconds) => (seconds / span) * (right - left) >= 80) ?? TIME_STEPS.at(-1);
+  const step = TIME_STEPS.find((seconds) => (seconds / span) * (right - left) >= 70) ?? TIME_STEPS.at(-1);
   const times = multiples(step, since, since + span).filter((time) => x(time) < right - 20);
   const tick = (time) => [
     svg("path", { d: `M${x(time)},${bottom}v4` }),
@@ -125,7 +126,7 @@ function drawSeries(plot, series) {
     `g.series.part-${series.key}`,
     !series.line && area(series.base ? "solid" : "wash", series.base ?? series.time.map(() => 0)),
     series.low && area("band", series.low),
-    svg("polyline", { points: [upper[0], ...upper].join(" ") }),
+    (!series.base || upper.length === 1) && svg("polyline", { points: [upper[0], ...upper].join(" ") }),
   );
 }
 

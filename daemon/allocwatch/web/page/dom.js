@@ -1,7 +1,7 @@
 // Builds and updates elements. Strings only ever become text nodes or attribute values, never markup.
 
 const SVG = "http://www.w3.org/2000/svg";
-const HANDLERS = ["onclick", "onchange", "onsubmit", "onkeydown", "onpointermove", "onpointerleave", "onblur"];
+const HANDLERS = ["onclick", "onsubmit", "onkeydown", "onpointermove", "onpointerleave", "onblur", "ontoggle"];
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 const SHORT_ESCAPES = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 

@@ -12,18 +12,24 @@ export function holders({ focus, status }) {
     const hint = focus.process.state === "exited" ? "It ended before any census." : "No census yet. Take one to see them.";
     return h("div.panel.holders", h("h2", "Largest holders"), h("p.empty", hint));
   }
+  const { scanned, partial, notes } = focus.holders;
   const here = (row) => row.device === focus.device;
+  const largest = focus.holders.holders.filter(here).slice(0, LARGEST);
+  if (!scanned || (partial && !largest.length)) {
+    return h("div.panel.holders", h("h2", "Largest holders"), h("p.empty", `Not known: ${notes.join("; ")}.`));
+  }
   const span = focus.diff ? focus.diff.until - focus.diff.since : 0;
   const growing = (focus.diff?.holders ?? []).filter((row) => here(row) && row.delta_bytes > 0).slice(0, GROWING);
   return h(
     "div.panel.holders",
     h("header", h("h2", "Largest holders"), h("span.note", `census ${ago(focus.holders.time, status.time)}`)),
-    holderTable("largest", focus.holders.holders.filter(here).slice(0, LARGEST)),
-    focus.holders.notes.map((note) => h("p.note", note)),
+    holderTable("largest", largest),
+    notes.length > 0 && h("p.note", `Incomplete: ${notes.join("; ")}.`),
     h("header", h("h2", "Fastest growing"), span > 0 && h("span.note", `over ${duration(span)}`)),
     growing.length
       ? table("growing", growing, (row) => row.delta_bytes, "+")
-      : h("p.note", span ? "Nothing grew." : "This needs two censuses."),
+      : !focus.diff?.partial && h("p.note", span ? "Nothing grew." : "This needs two censuses."),
+    focus.diff?.partial && h("p.note", "Not certain: one of the two censuses was incomplete."),
   );
 }
 

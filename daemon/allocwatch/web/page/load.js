@@ -22,7 +22,8 @@ export async function load(route, range, shown) {
   const status = await get("/status"); // alone, so that a missing token costs one refusal
   const paths = ["/processes", "/gpus", "/findings", "/incidents"];
   const data = Object.assign({ status }, ...(await Promise.all(paths.map((path) => get(path)))));
-  data.processes.sort((a, b) => (b.exit_time ?? Infinity) - (a.exit_time ?? Infinity) || byName(a.name, b.name));
+  status.time = Math.max(status.time, ...data.processes.map((one) => one.sample_time ?? 0)); // they answered later
+  data.processes.sort((a, b) => (a.state === "exited") - (b.state === "exited") || byName(a.name, b.name));
   if (route.incident) {
     const listed = data.incidents.find((incident) => incident.id === route.incident);
     const stamp = listed && `${listed.revision} ${listed.outcome} ${listed.count}`;
@@ -39,7 +40,9 @@ export async function load(route, range, shown) {
 
 function chooseProcess({ processes, findings }, wanted) {
   const withId = (id) => processes.find((process) => process.id === id);
-  return withId(wanted) ?? withId(findings[0]?.process_id) ?? processes[0];
+  const ended = (process) => process.exit_time ?? Number.MAX_VALUE;
+  const lastToRun = [...processes].sort((a, b) => ended(b) - ended(a))[0];
+  return withId(wanted) ?? withId(findings[0]?.process_id) ?? lastToRun;
 }
 
 function devicesOf(process, findings) {
@@ -55,7 +58,8 @@ async function loadFocus(data, process, wantedDevice, range) {
   const devices = devicesOf(process, findings);
   const reserved = (one) => one.stats["reserved_bytes.all.current"] ?? 0;
   const fullest = [...process.devices].sort((a, b) => reserved(b) - reserved(a))[0];
-  const device = [wantedDevice, findings[0]?.device, fullest?.device, "cpu"].find((name) => devices.includes(name));
+  const troubled = findings.find((finding) => finding.kind !== "stray_context"); // whose device has nothing to show
+  const device = [wantedDevice, troubled?.device, fullest?.device, "cpu"].find((name) => devices.includes(name));
   const until = process.exit_time ?? data.status.time;
   const since = Math.max(process.first_seen, until - Math.min(range, data.status.history));
   // A power of two, so that points keep their places from one round to the next.

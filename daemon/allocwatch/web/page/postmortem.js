@@ -6,12 +6,11 @@ import { legend, partsOf, percent, segments, total } from "./buckets.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { holderTable } from "./holders.js";
-import { reload } from "./state.js";
+import { redraw } from "./state.js";
 import { stack, tags } from "./threads.js";
 import { CAUSES, ago, duration, prose, size } from "./words.js";
 
 const MOST_HOLDERS = 8;
-const MOST_VANISHED = 16;
 
 export function postmortem({ incident, route, status }) {
   const back = h("p", h("a", { href: "#/" }, "← Overview"));
@@ -19,13 +18,13 @@ export function postmortem({ incident, route, status }) {
     const why = `This sidecar has no incident ${route.incident}. It may belong to another, or have made room for newer ones.`;
     return h("section.panel.notice", { "data-key": "missing" }, h("h1", "No such incident"), h("p", why), back);
   }
-  const save = () => download(`/incidents/${incident.id}`, `${incident.id}.json`).catch(reload);
+  const save = () => download(`/incidents/${incident.id}`, `${incident.id}.json`).catch((error) => alert(error.message));
   return h(
     "article.postmortem",
     { id: "postmortem", "data-key": incident.id },
     back,
     verdict(incident, status.time),
-    incident.kind === "oom" ? outOfMemory(incident) : h("div.columns.even", incident.processes.slice(0, MOST_VANISHED).map(vanished)),
+    incident.kind === "oom" ? outOfMemory(incident) : incident.processes.map(vanished),
     incident.unseen.length > 0 &&
       h("div.panel", h("h2", "What could not be seen"), h("ul", incident.unseen.map((line) => h("li", line)))),
     h(
@@ -69,7 +68,9 @@ function outOfMemory(incident) {
       h(
         "div.panel",
         h("header", h("h2", "Largest holders"), staleness > 1 && h("span.note", `${duration(staleness)} before`)),
-        holderTable("largest", incident.holders.slice(0, MOST_HOLDERS)),
+        incident.holders_time == null
+          ? h("p.empty", "The tensors could not be looked at.")
+          : holderTable("largest", incident.holders.slice(0, MOST_HOLDERS)),
       ),
     ),
     h(
@@ -77,7 +78,23 @@ function outOfMemory(incident) {
       h("header", h("h2", "Where it happened"), h("span.note", incident.thread), h("span", tags(incident.context, incident.debug_info))),
       stack(incident.stack),
     ),
+    (incident.allocation_sites.length > 0 || Boolean(incident.capture_id)) && sites(incident),
   ];
+}
+
+function sites({ allocation_sites, capture_id }) {
+  const save = () => download(`/captures/${capture_id}/file`, `${capture_id}.pickle`).catch((error) => alert(error.message));
+  const line = (site) => h("li", h("b", size(site.nbytes)), ` ${site.function} ${site.file}:${site.line ?? "?"}`);
+  return h(
+    "div.panel",
+    { id: "sites" },
+    h(
+      "header",
+      h("h2", "Where the live memory was allocated"),
+      capture_id && h("button.end", { type: "button", onclick: save }, "Download the memory history"),
+    ),
+    h("ol.stack", allocation_sites.slice(0, MOST_HOLDERS).map(line)),
+  );
 }
 
 function figures(incident) {
@@ -134,11 +151,16 @@ function historyChart(id, history, marks) {
   });
 }
 
-function vanished({ process, time, rss_history, devices }, index) {
+function vanished({ process, time, rss_bytes, rss_history, devices }, index) {
   const resident = rss_history.map(([when, bytes]) => ({ time: when, rss_bytes: bytes }));
-  return [{ device: "host memory", history: resident }, ...devices]
-    .filter(({ history }) => history.length)
-    .map(({ device, history }, number) =>
-      h("div.panel", h("h2", `${process.name}: ${device}`), historyChart(`last-${index}-${number}`, history, [{ time, label: "died" }])),
-    );
+  const used = devices.filter(({ history }) => history.some((point) => point.reserved_bytes));
+  const last = used.map(({ device, stats }) => `${size(stats["reserved_bytes.all.current"])} reserved on ${device}`);
+  const plot = ({ device, history }, number) =>
+    history.length > 0 && h("div", h("h2", device), historyChart(`last-${index}-${number}`, history, [{ time, label: "died" }]));
+  return h(
+    "details.panel",
+    { open: index === 0, ontoggle: redraw },
+    h("summary", h("b", process.name), h("span.muted", ` last seen with ${[`${size(rss_bytes)} resident`, ...last].join(", ")}`)),
+    h("div.columns.even", [{ device: "Host memory", history: resident }, ...used].map(plot)),
+  );
 }

@@ -20,7 +20,7 @@ export function processSection(data) {
       "header.process",
       h("h1", process.name),
       h("nav.choices", { "aria-label": "Devices" }, devices.map(deviceLink)),
-      h("span.note", facts(process, data.status.time)),
+      h("span.note.facts", facts(process, data.status.time)),
       censusButton(process),
     ),
     h("div.columns", timeline(data), holders(data), threads(data, threadsButton(process)), captures(data.focus)),

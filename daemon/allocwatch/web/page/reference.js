@@ -31,12 +31,12 @@ function content(body) {
   return Object.entries(body?.content ?? {}).map(([type, { schema }]) => [" ", schema?.$ref ? typeOf(schema) : type]);
 }
 
-function operation(path, method, { description, summary, parameters = [], requestBody, responses }) {
+function operation(path, method, { description, parameters = [], requestBody, responses }) {
   const [, success] = Object.entries(responses).find(([status]) => status < 300) ?? [];
   return h(
     "section.panel",
     h("h3", h("span.tag", { class: method !== "get" && "label" }, method.toUpperCase()), " ", h("code", path)),
-    h("p", prose((description ?? summary).replace(/\s+/g, " "))),
+    description && h("p", prose(description.replace(/\s+/g, " "))),
     fields(parameters.map(({ name, schema }) => [name, schema])),
     h("p", requestBody && ["Takes", content(requestBody), ". "], success?.content && ["Returns", content(success), "."]),
   );

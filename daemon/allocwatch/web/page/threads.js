@@ -48,6 +48,6 @@ export function tags(context, info) {
 export function stack(frames) {
   if (!frames.length) return h("p.note", "No Python frames.");
   const line = ({ file, line, function: name }) =>
-    h("li", { class: LIBRARY.test(file) && "muted" }, h("b", name), ` ${file}:${line ?? "?"}`);
+    h("li", { class: LIBRARY.test(file) && "muted" }, h("b", name), ` ${file.split("-packages/").at(-1)}:${line ?? "?"}`);
   return h("ol.stack", frames.map(line));
 }

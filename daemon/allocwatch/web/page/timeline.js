@@ -9,7 +9,8 @@ import { reload, state } from "./state.js";
 const RANGES = { "1m": 60, "15m": 900, All: Infinity };
 
 export function timeline({ focus, incidents }) {
-  const { process, device, since, until } = focus;
+  const { process, device, since } = focus;
+  const until = focus.history?.until ?? focus.until;
   const marks = incidents
     .filter((incident) => incident.process_id === process.id && (incident.device ?? device) === device)
     .map(({ id, kind, time }) => ({ time, label: kind === "oom" ? "OOM" : "died", href: incidentLink(id) }));

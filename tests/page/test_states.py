@@ -1,0 +1,88 @@
+"""The page's token, its lost connection, its themes and its layout, and the API's reference."""
+
+import pytest
+
+from tests.support.wire_client import WireClient
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+
+def forgive(page, text):
+    """The browser itself logs each request that fails."""
+    assert any(text in error for error in page.errors)
+    page.errors[:] = [error for error in page.errors if "Failed to load resource" not in error]
+
+
+def test_it_asks_for_the_token_and_keeps_it_for_the_tab(rig, page):
+    (rig.root / "token").write_text("open sesame\n")
+    sidecar = rig.sidecar("--token-file", rig.root / "token")
+    page.goto(sidecar.url)
+    expect(page.get_by_label("Token")).to_be_focused()
+    page.keyboard.type("wrong\n")
+    expect(page.get_by_role("alert")).to_contain_text("did not accept")
+    page.keyboard.type("open sesame\n")
+    expect(page.get_by_role("heading", name="Waiting for a PyTorch process")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("heading", name="Waiting for a PyTorch process")).to_be_visible()
+    assert not any("sesame" in url for url in page.requested)
+    forgive(page, "401")
+
+
+def test_it_says_when_the_sidecar_has_gone_and_recovers(rig, page):
+    sidecar = rig.sidecar()
+    WireClient(rig.dir, "first")
+    page.goto(sidecar.url)
+    expect(page.locator("#process h1")).to_have_text("first")
+    sidecar.stop()
+    expect(page.get_by_role("alert")).to_contain_text("Disconnected")
+    expect(page.locator("#process h1")).to_have_text("first")
+
+    rig.sidecar("--port", sidecar.url.rpartition(":")[2])
+    WireClient(rig.dir, "second")
+    expect(page.locator("#process h1")).to_have_text("second")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    forgive(page, "ERR_CONNECTION")
+
+
+def test_many_ranks_fit_a_phone_and_what_is_not_known_is_not_zero(rig, page):
+    sidecar = rig.sidecar(nvml=False)
+    for rank in range(4, 12):
+        stats = {"allocated_bytes.all.current": rank << 20, "reserved_bytes.all.current": 256 << 20}
+        WireClient(rig.dir, f"rank{rank}", stats, rank)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(sidecar.url)
+    expect(page.locator(".tabs a")).to_have_text([f"rank{rank}" for rank in range(4, 12)])
+    expect(page.locator(".card .figure")).to_have_text("2 GiB reserved of 8 GiB")
+    expect(page.locator("#cards")).to_contain_text("no NVML reading")
+    expect(page.locator("#cards")).not_to_contain_text("Outside the allocator")
+    page.locator(".tabs a", has_text="rank10").press("Enter")
+    expect(page.locator("#timeline .legend")).to_contain_text("Allocated 10 MiB")
+    assert not page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+    page.get_by_role("button", name="Take a census").click()
+    expect(page.locator(".process [role=status]")).to_contain_text("not supported")
+    forgive(page, "409")
+    page.goto(sidecar.url + "/#/incidents/oom-1")
+    expect(page.get_by_role("heading", name="No such incident")).to_be_visible()
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(rig, page):
+    light, dark = "rgb(244, 245, 247)", "rgb(15, 18, 23)"
+    page.goto(rig.sidecar().url)
+    expect(page.locator("body")).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", dark)
+    page.get_by_role("button", name="Light theme").click()
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_the_reference_lists_every_route_and_loads_nothing_from_outside(rig, page):
+    sidecar = rig.sidecar()
+    policy = page.goto(sidecar.url + "/docs").headers["content-security-policy"]
+    paths = sidecar.http.get("/openapi.json").json()["paths"]
+    expect(page.locator("h3 code")).to_have_text([path for path, methods in paths.items() for _ in methods])
+    expect(page.locator("#Finding")).to_contain_text("oversized_view")
+    assert "default-src 'none'" in policy and "unsafe" not in policy
+    assert all(url.startswith(sidecar.url + "/") for url in page.requested)
+    assert sidecar.http.get("/page/pages.py").status_code == 404
