@@ -35,7 +35,9 @@ def api_of(program):
 @pytest.mark.parametrize(("script", "status"), [("exit 0", 0), ("exit 42", 42), ("kill -TERM $$", -signal.SIGTERM)])
 def test_status_and_output(rig, script, status):
     rig.sidecar()
-    result = rig.cli("run", "--", "sh", "-c", f'echo "$1" "${{PYTHONPATH#*:}}"; {script}', "sh", "--port", env={"PYTHONPATH": "mine"})
+    result = rig.cli(
+        "run", "--", "sh", "-c", f'echo "$1" "${{PYTHONPATH#*:}}"; {script}', "sh", "--port", env={"PYTHONPATH": "mine"}
+    )
     assert (result.returncode, result.stdout) == (status, "--port mine\n")
 
 
@@ -95,12 +97,16 @@ def test_an_oom_that_ends_the_job_is_explained(rig):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout(rig, source):
     if source == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", rig.root, ROOT], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "build", "--wheel", "--outdir", rig.root, ROOT], check=True, capture_output=True
+        )
     package = next(rig.root.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", rig.root / "venv"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", rig.root / "venv/bin/python"]
     subprocess.run([*pip, "install", "--quiet", "--no-compile", package], check=True, capture_output=True)
-    run = start(rig, sys.executable, rig.script("kept = block(64)\npause()"), allocwatch=rig.root / "venv/bin/allocwatch")
+    run = start(
+        rig, sys.executable, rig.script("kept = block(64)\npause()"), allocwatch=rig.root / "venv/bin/allocwatch"
+    )
     api = api_of(run)
     wait_for(lambda: api.metric("allocwatch_allocated_bytes") == 64 * MIB)
     assert "<html" in api.http.get("/").text

@@ -9,7 +9,8 @@ from allocwatch.sidecar.settings import parse_duration
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("250ms", 0.25), ("10s", 10), ("5m", 300), ("1h30m", 5400), ("2.5", 2.5), (" 1H 30 Min ", 5400)]
+    ("text", "seconds"),
+    [("250ms", 0.25), ("10s", 10), ("5m", 300), ("1h30m", 5400), ("2.5", 2.5), (" 1H 30 Min ", 5400)],
 )
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
@@ -48,11 +49,16 @@ def test_a_busy_port_gets_one_line(rig):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = rig.cli("serve", "--port", port)
-    assert (result.returncode, result.stderr) == (1, f"allocwatch: cannot listen on 127.0.0.1 port {port}: Address already in use\n")
+    assert (result.returncode, result.stderr) == (
+        1,
+        f"allocwatch: cannot listen on 127.0.0.1 port {port}: Address already in use\n",
+    )
 
 
 def test_variables_no_torch_and_a_clean_sigterm(rig):
-    sidecar = rig.sidecar(env={"ALLOCWATCH_READER": " Guarded ", "ALLOCWATCH_INTERVAL": "9s", "ALLOCWATCH_HISTORY": "2H"})
+    sidecar = rig.sidecar(
+        env={"ALLOCWATCH_READER": " Guarded ", "ALLOCWATCH_INTERVAL": "9s", "ALLOCWATCH_HISTORY": "2H"}
+    )
     status = sidecar.get("/status")
     assert (status["reader"], status["interval"], status["history"]) == ("guarded", 0.1, 7200)
     assert "libtorch" not in Path(f"/proc/{sidecar.pid}/maps").read_text()

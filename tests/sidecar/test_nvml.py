@@ -49,7 +49,16 @@ def test_with_host_pids_the_figure_is_left_out_until_it_is_certain():
 
 
 def isolated(user):
-    return ["unshare", "--pid", "--fork", "--mount-proc", "setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    return [
+        "unshare",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "setpriv",
+        f"--reuid={user}",
+        f"--regid={user}",
+        "--clear-groups",
+    ]
 
 
 def test_separate_pid_namespaces_and_users_with_no_nvml_in_the_sidecar(rig):

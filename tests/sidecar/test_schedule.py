@@ -23,7 +23,9 @@ class World:
         for rank, pause in enumerate(pauses):
             identity = Identity(id=f"p{rank}", name=f"rank{rank}", pid=rank)
             process = Process(identity, Settings(tmp_path), self)
-            device = DeviceLayout(info=DeviceInfo(device="cuda:0"), reader="direct", keys=["allocated_bytes.all.current"])
+            device = DeviceLayout(
+                info=DeviceInfo(device="cuda:0"), reader="direct", keys=["allocated_bytes.all.current"]
+            )
             process.set_layout(Layout(type="layout", process=identity, devices=[device]))
             process.connection, process.listed, process.pause = object(), True, pause
             self.taken[process] = []

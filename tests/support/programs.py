@@ -52,6 +52,11 @@ class Program:
                 return json.loads(line)
         raise AssertionError(f"it ended with status {self.popen.wait()}:\n{self.stderr[-4000:]}")
 
+    def send(self, value):
+        """As a line of JSON."""
+        self.popen.stdin.write(json.dumps(value) + "\n")
+        self.popen.stdin.flush()
+
     def resume(self):
         """Let a workload go on from `pause()`."""
         self.popen.stdin.write("\n")

@@ -1,7 +1,7 @@
 import time
 
 
-def wait_for(condition, timeout=60, what=None):
+def wait_for(condition, timeout=60, what=None, every=0.05):
     """Poll until `condition()` is true, and return it. A failed assertion or look-up counts as "not yet"."""
     deadline = time.monotonic() + timeout
     while True:
@@ -13,7 +13,7 @@ def wait_for(condition, timeout=60, what=None):
             problem = error
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what or condition}") from problem
-        time.sleep(0.05)
+        time.sleep(every)
 
 
 def eventually(check, timeout=30):

@@ -29,28 +29,35 @@ def was_dropped(client):
 
 
 class WireClient:
-    def __init__(self, directory, name="train", stats=None, rank=None, backend="native", answers=None):
-        """`stats` may be changed later. `answers` maps a request's type to a function that gives the answer's fields."""
+    def __init__(self, directory, name="train", stats=None, rank=None, backend="native", answers=None, pid=1):
+        """`stats` may be changed later. `answers` maps a request's type to a function that gives the answer."""
         self.stats = stats if stats is not None else {"allocated_bytes.all.current": 1, "reserved_bytes.all.current": 2}
-        self.identity = {"id": os.urandom(8).hex(), "name": name, "pid": 1, "rank": rank}
+        self.identity = {"id": os.urandom(8).hex(), "name": name, "pid": pid, "rank": rank}
+        self.backend = backend
         self.answers = {"configure": lambda _: {}, "nvml": lambda _: {"reading": None}} | (answers or {})
         self.requests = []
         self.socket = connect(directory)
         self.socket.settimeout(None)
+        self.socket.sendall(wire.message("hello", process=self.identity))
+        self.socket.sendall(wire.message("layout", process=self.identity, **self.layout()))
+        threading.Thread(target=self._answer, daemon=True).start()
+
+    def layout(self):
         info = {"device": "cuda:0", "uuid": UUIDS[0], "name": "Card", "total_bytes": 8 << 30}
         device = {"info": info, "reader": "direct", "keys": list(self.stats)}
-        self.socket.sendall(wire.message("hello", process=self.identity))
-        self.socket.sendall(
-            wire.message("layout", process=self.identity, allocator={"backend": backend}, devices=[device])
-        )
-        threading.Thread(target=self._answer, daemon=True).start()
+        return {"allocator": {"backend": self.backend}, "devices": [device]}
+
+    def sample(self):
+        """None leaves the request unanswered."""
+        return array("q", [1 << 20, *self.stats.values()]).tobytes()
 
     def _answer(self):
         with suppress(OSError), self.socket.makefile("rb") as requests:
             while header := requests.read(wire.HEADER_SIZE):
                 kind, size = wire.parse_header(header)
                 if kind == wire.SAMPLE:
-                    self.socket.sendall(wire.frame(wire.SAMPLE, array("q", [1 << 20, *self.stats.values()]).tobytes()))
+                    if values := self.sample():
+                        self.socket.sendall(wire.frame(wire.SAMPLE, values))
                     continue
                 request = json.loads(requests.read(size))
                 self.requests.append(request["type"])

@@ -43,7 +43,13 @@ def test_another_address_is_refused_whatever_it_claims(sidecar):
 def test_with_a_token_everyone_needs_it(rig, content):
     (rig.root / "token").write_bytes(content)
     sidecar = rig.sidecar("--token-file", rig.root / "token")
-    for header, status in {"": 401, "Bearer": 401, "Bearer s3cre": 401, "Basic s3cret": 401, "bearer  s3cret": 200}.items():
+    for header, status in {
+        "": 401,
+        "Bearer": 401,
+        "Bearer s3cre": 401,
+        "Basic s3cret": 401,
+        "bearer  s3cret": 200,
+    }.items():
         assert sidecar.http.get(API, headers={"Authorization": header, "Host": "pod.example"}).status_code == status
     assert sidecar.http.get(API, headers={"Authorization": b"Bearer \xff"}).status_code == 401
     assert sidecar.http.get("/metrics").status_code == sidecar.http.get("/healthz").status_code == 200

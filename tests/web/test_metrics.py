@@ -11,7 +11,9 @@ from tests.support.waiting import wait_for
 from tests.support.wire_client import WireClient
 
 GOLDEN = Path(__file__).with_name("golden.prom")
-VARIES = re.compile(r"^(\w+(?:_seconds|_seconds_total|rss_bytes|ring_bytes|samples_total|open_fds)(?:\{.*\})?) .*", re.M)
+VARIES = re.compile(
+    r"^(\w+(?:_seconds|_seconds_total|rss_bytes|ring_bytes|samples_total|open_fds)(?:\{.*\})?) .*", re.M
+)
 JOB = """
     torch.cuda.set_per_process_memory_fraction(0.5)
     kept = [block(100), torch.empty(256, device="cuda")]
@@ -44,7 +46,9 @@ def test_the_golden_scrape_and_real_prometheus(rig):
     joined = "sum by (process, device) (allocwatch_allocated_bytes) * on (process, device) group_left (UUID) allocwatch_device_info"
     (result,) = wait_for(lambda: prometheus.query(joined))
     assert result["metric"] == {"process": "train", "device": "cuda:0", "UUID": UUIDS[0]}
-    assert int(result["value"][1]) == sidecar.process()["devices"][0]["stats"]["allocated_bytes.all.current"] > 100 * MIB
+    assert (
+        int(result["value"][1]) == sidecar.process()["devices"][0]["stats"]["allocated_bytes.all.current"] > 100 * MIB
+    )
 
 
 def test_the_manual_names_every_metric():
