@@ -29,7 +29,9 @@ def test_no_layer_imports_a_later_one():
     def layer(module):
         return LAYERS.index(module.split(".")[1])
 
-    assert [(one, other) for one in MODULES for other in imports(one) if other in MODULES and layer(other) > layer(one)] == []
+    assert [
+        (one, other) for one in MODULES for other in imports(one) if other in MODULES and layer(other) > layer(one)
+    ] == []
 
 
 def test_no_modules_import_each_other():

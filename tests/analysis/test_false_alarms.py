@@ -11,7 +11,7 @@ from allocwatch.analysis.findings import assess
 from allocwatch.analysis.records import DeviceInfo
 from allocwatch.analysis.views import DeviceView, Point
 from tests.analysis import jobs
-from tests.analysis.simulated import CPU, DEFAULTS, FAST, GIB, NO_CENSUS, NOISY, replay, view_at
+from tests.analysis.simulated import CPU, DEFAULTS, FAST, GIB, MIB, NO_CENSUS, NOISY, Kept, Moment, replay, view_at
 
 RECORDING = Path(__file__).parents[1] / "scenarios" / "h200-gpt2-healthy.csv"
 
@@ -76,3 +76,16 @@ def test_a_leak_added_to_the_h200_recording_is_found():
     (finding,) = h200(10, leak_per_second=100e6)[-1].findings
     assert finding.kind == "leak"
     assert finding.evidence["bytes_per_second"] == pytest.approx(100e6, rel=0.2)
+
+
+@pytest.mark.parametrize("start", [1.45, 1.5, 1.55, 1.6])
+def test_optimizer_state_that_arrives_late_is_no_pile_of_models(start):
+    """The model waits, and then training starts with a batch that steps up."""
+
+    def job(t):
+        kept, stage = [Kept("model", 8 * MIB, 4, "parameters")], min(int((t - start) / 0.35) + 1, 8)
+        if t >= start:
+            kept += [Kept("optimizer", 24 * MIB, 12, "optimizer_state"), Kept("inputs", 16 * MIB * stage)]
+        return Moment(kept, highest_tooth=96 * MIB * stage * (t >= start))
+
+    assert not any(alarms(lambda rng: job, FAST, seed) for seed in range(3))

@@ -73,7 +73,7 @@ def test_a_wall_clock_that_jumps(rig):
     for seconds in (86400, -86400 * 365):
         write_atomically(str(offset), b"%d" % seconds)
         jumped = time.time() + seconds
-        wait_for(lambda jumped=jumped: 0 < sidecar.process()["census_time"] - jumped < 300)
+        wait_for(lambda jumped=jumped: 0 < (sidecar.process()["census_time"] or 0) - jumped < 300)
         assert 0 <= sidecar.metric("allocwatch_sample_age_seconds") < 300
         (series,) = sidecar.get("/processes/train/history", fields="allocated_bytes", since="10m")["series"]
         assert len(series["time"]) > samples and series["time"] == sorted(series["time"])

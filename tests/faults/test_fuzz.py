@@ -42,6 +42,8 @@ def mutated(draw, originals):
         while node and isinstance(node, dict | list) and (parent is None or draw(st.integers(0, 4))):
             parent, key = node, draw(st.sampled_from(list(node if isinstance(node, dict) else range(len(node)))))
             node = parent[key]
+        if parent is None:
+            break
         if draw(st.integers(0, 3)):
             parent[key] = copy.deepcopy(draw(EDGES | st.integers(0, 1 << 40) | ANYTHING))
         else:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from allocwatch.probe import wire
-from allocwatch.sidecar import files, registry
+from allocwatch.sidecar import parsing, registry
 from allocwatch.web import clients
 from tests.support import usage
 from tests.support.machine import MIB
@@ -46,7 +46,7 @@ def test_processes(capped):
 
 def test_messages_and_files_that_are_small_only_until_they_are_parsed(capped):
     rig, sidecar = capped
-    for count, reason in ((2_000_000, "values"), (files.MAX_VALUES // 2 - 10, "Field required")):
+    for count, reason in ((2_000_000, "values"), (parsing.MAX_VALUES // 2 - 10, "Field required")):
         rows = b",".join([b"{}"] * count)
         with connect(rig.dir) as client:
             client.sendall(HELLO + wire.frame(wire.MESSAGE, b'{"type":"census","census":{"storages":[%s]}}' % rows))

@@ -37,7 +37,9 @@ def query(sidecar, stop):
 
 def test_nothing_grows(rig):
     sidecar = rig.sidecar(*FLAGS, nvml=False)
-    steady = rig.job(forkserver.CODE.partition("def run_out")[0] + f"train(1)\ntell()\ntrain({SECONDS + 600})", "steady")
+    steady = rig.job(
+        forkserver.CODE.partition("def run_out")[0] + f"train(1)\ntell()\ntrain({SECONDS + 600})", "steady"
+    )
     workers = forkserver.ForkServer(rig)
     steady.facts()
     sidecar.census("steady"), sidecar.census("steady")
@@ -60,7 +62,9 @@ def test_nothing_grows(rig):
                 readings.append(gauges())
         finally:
             stop.set()
-    print(f"{churned.result()} workers, {queried.result()} queries, {sidecar.metric('allocwatch_samples_total')} samples")
+    print(
+        f"{churned.result()} workers, {queried.result()} queries, {sidecar.metric('allocwatch_samples_total')} samples"
+    )
 
     def back_to_the_start():
         now = gauges()
@@ -74,7 +78,7 @@ def test_nothing_grows(rig):
     assert sidecar.findings() == [] and sidecar.get("/status")["problems"] == []
     assert steady.popen.poll() is None and "allocwatch" not in steady.stderr + workers.job.stderr
     sixth = len(readings) // 6
-    for name in before:
-        medians = [statistics.median(one[name] for one in readings[n * sixth :][:sixth]) for n in range(6 * LONG)]
+    for name in before if LONG else ():
+        medians = [statistics.median(one[name] for one in readings[n * sixth :][:sixth]) for n in range(6)]
         print(name, [round(value / MIB, 1) if "RSS" in name else value for value in medians])
-        assert not LONG or medians[-1] <= 1.03 * medians[2]
+        assert medians[-1] <= 1.03 * medians[2]

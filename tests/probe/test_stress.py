@@ -75,7 +75,7 @@ while True:
     except KeyboardInterrupt:
         pass
 """
-        job = rig.job("import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)" + TRAIN + code)
+        job = rig.job(TRAIN + code)
         job.facts()
         deadline, count = time.monotonic() + SECONDS, 0
         while time.monotonic() < deadline:

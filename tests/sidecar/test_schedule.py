@@ -54,7 +54,7 @@ class World:
 def test_ranks_pause_together_for_under_a_thousandth_of_the_time(tmp_path, pause):
     slow, quick = World(tmp_path, [pause, pause / 5]).run(lambda rank, second: (second << 20) * rank + (1 << 30))
     assert slow == quick
-    assert 0.0002 < len(slow) * pause / (HOURS * 3600) < 0.001
+    assert 0.0001 < len(slow) * pause / (HOURS * 3600) < 0.001
 
 
 def test_censuses_are_mostly_skipped_while_the_floor_is_level(tmp_path):

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -97,3 +98,15 @@ def test_a_disk_that_refuses_costs_the_workload_nothing_and_is_reported(rig, fau
             subprocess.run(["umount", "--lazy", folder], check=True)
     wait_for(lambda: os.listdir(folders[1]) == [incident["id"] + ".json"])
     assert len(sidecar.lines) == 1
+
+
+def test_a_process_that_is_slow_to_exit_is_not_taken_for_dead(rig):
+    shutil.copytree(RELEASED / "reports", rig.dir / "reports")
+    (status,) = rig.dir.glob("reports/*.exit")
+    status.write_bytes(b"")
+    sidecar = rig.sidecar()
+    sidecar.incident()
+    time.sleep(5)  # longer than a live process is given to connect
+    assert sidecar.incident()["outcome"] == "pending"
+    status.write_bytes(b"\0")
+    assert wait_for(lambda: sidecar.incident()["survived"] and not status.exists())

@@ -53,6 +53,7 @@ class Rig:
     def __exit__(self, failure, *_):
         for program in reversed(self.programs):
             program.kill()
+        for program in self.programs:
             print(f"--- {' '.join(program.popen.args)[:200]}\n{program.stderr[-3000:]}")  # shown if the test fails
         shutil.rmtree(self.root, ignore_errors=True)
 
@@ -82,6 +83,9 @@ class Rig:
     def script(self, code, name="train"):
         """A file with PRELUDE, then `code`."""
         path = self.root / f"{name}.py"
+        if path.exists():  # a job that is starting may not have read it yet
+            path = self.root / str(len(self.programs)) / path.name
+            path.parent.mkdir(exist_ok=True)
         path.write_text(PRELUDE + textwrap.dedent(code))
         return path
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationInfo, field_validator
 
 from ..probe.history_setting import MAX_ENTRIES
-from .records import AllocationSite, Bytes, Count, Identifier, Record, Seconds, Text
+from .records import AllocationSite, Bytes, Count, Identifier, Record, Rows, Seconds, Text
 
 Kind = Literal["profile", "memory_history"]
 State = Literal["pending", "running", "done", "failed"]
@@ -112,7 +112,7 @@ class Progress(Record):
 
 
 class Result(Progress):
-    sites: Annotated[list[AllocationSite], Field(max_length=100)] = Field(
+    sites: Annotated[Rows[AllocationSite], Field(max_length=100)] = Field(
         default=[], description="Of a history: where the bytes that are still alive were allocated, largest first."
     )
 

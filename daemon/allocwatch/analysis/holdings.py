@@ -58,10 +58,12 @@ def sizes(holders: Iterable[Holder]) -> dict[str, int]:
 
 
 class Holdings:
-    """The censuses of one device in which tensors could be looked at."""
+    """The censuses of one device in which tensors could be looked at: the whole ones, unless most are partial."""
 
     def __init__(self, censuses: Sequence[CensusPoint]) -> None:
-        self.censuses = [census for census in censuses if census.scanned]
+        scanned = [census for census in censuses if census.scanned]
+        whole = [census for census in scanned if not census.partial]
+        self.censuses = whole if 2 * len(whole) >= len(scanned) else scanned
         self._sizes = [sizes(census.holders) for census in self.censuses]
         self._tracks: dict[str, Track] = {}
 

@@ -20,6 +20,7 @@ from .records import (
     Label,
     OomReport,
     Record,
+    Rows,
     Seconds,
     Stats,
 )
@@ -50,7 +51,7 @@ class HistoryPoint(Record):
 class LastSamples(Record):
     device: str
     stats: Stats
-    history: list[HistoryPoint]
+    history: Rows[HistoryPoint]
 
 
 class Vanished(Record):
@@ -60,7 +61,7 @@ class Vanished(Record):
     rss_history: list[tuple[float, int]] = Field(
         default=[], description="Pairs of time and the most that was resident."
     )
-    devices: list[LastSamples] = []
+    devices: Rows[LastSamples] = []
 
 
 class IncidentSummary(Record):
@@ -107,23 +108,23 @@ class Incident(IncidentSummary):
     rss_bytes: int | None = None
     stats: Stats = {}
     account: dict[Bucket, int] | None = None
-    holders: list[Holder] = []
+    holders: Rows[Holder] = []
     holders_time: Seconds | None = Field(
         default=None, description="Earlier than `time` if they are a previous census's."
     )
-    stack: list[Frame] = Field(
+    stack: Rows[Frame] = Field(
         default=[], description="Outermost call first. In backward, it starts with the main thread's."
     )
-    allocation_sites: list[AllocationSite] = Field(default=[], description="With `--memory-history`; largest first.")
+    allocation_sites: Rows[AllocationSite] = Field(default=[], description="With `--memory-history`; largest first.")
     capture_id: Identifier | None = Field(default=None, description="With it too: the capture that has the history.")
     thread: str | None = None
     context: dict[str, Label] = {}
     debug_info: DebugInfo | None = None
     card: Card | None = Field(default=None, description="The probe's NVML reading.")
     process_gpu_bytes: int | None = None
-    other_processes: list[Neighbour] | None = None
-    history: list[HistoryPoint] = []
-    processes: list[Vanished] = Field(default=[], description="For `died`: each process's last samples.")
+    other_processes: Rows[Neighbour] | None = None
+    history: Rows[HistoryPoint] = []
+    processes: Rows[Vanished] = Field(default=[], description="For `died`: each process's last samples.")
 
     def advance(self, report: OomReport) -> "Incident | None":
         """Take in a later revision of the report. None if it describes another OOM, which needs a new verdict."""

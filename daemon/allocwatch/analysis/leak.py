@@ -59,7 +59,8 @@ def _attribute(rise: Rise, peak_gain: int, device: DeviceView, held: Holdings, l
     storages = _lasting_gain([census.account.storages for census in around]) * rise.seconds / seconds
     if _gain(around, MODEL) >= expected / 3:
         piling_up = rise.steps >= 4 and storages >= rise.steps - 1 and _is_working(device.points, rise, storages)
-        return Leak(rise, model_copies=True) if piling_up else None
+        goes_on = len(around) > 2 and _gain(around[len(around) // 2 :], MODEL) > 0  # optimizer state arrives only once
+        return Leak(rise, model_copies=True) if piling_up and goes_on else None
 
     gain, track = _main_grower(held, rise, least)
     if track and gain >= expected / 2:

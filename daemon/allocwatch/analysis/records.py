@@ -1,9 +1,10 @@
 """What a probe reports about its process. Sizes are bytes, times Unix seconds, and None is "not known"."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+_T = TypeVar("_T")
 Bytes = Annotated[int, Field(ge=0, lt=1 << 63)]
 Count = Bytes
 Seconds = Annotated[float, Field(ge=0, lt=1e11)]
@@ -12,6 +13,7 @@ Identifier = Annotated[str, Field(pattern=r"^[0-9a-z][0-9a-z-]{0,63}$")]
 DeviceName = Annotated[str, Field(pattern=r"^(cpu|cuda:[0-9]{1,3})$")]
 Stats = dict[Text, Annotated[int, Field(ge=-(1 << 63), lt=1 << 63)]]
 Label = Text | bool | int | float | None
+Rows = Annotated[list[_T], Field(fail_fast=True)]  # an error for each of many bad rows would fill the memory
 
 Category = Literal["parameters", "gradients", "optimizer_state", "buffers", "autograd", "other_tensors"]
 Bucket = Literal[Category, "rounding", "unattributed", "pending_free", "private_pools", "stranded", "cached"]
@@ -60,11 +62,11 @@ class Card(Record):
     used_bytes: Bytes | None = Field(default=None, description="Excludes `driver_bytes`.")
     free_bytes: Bytes | None = None
     driver_bytes: Bytes | None = None
-    processes: list[CardProcess] | None = None
+    processes: Rows[CardProcess] | None = None
 
 
 class NvmlReading(Record):
-    cards: list[Card] = []
+    cards: Rows[Card] = []
     errors: list[Text] = []
     age_seconds: Seconds = Field(default=0, description="Since the reading ended.")
     duration_seconds: Seconds = 0
@@ -128,10 +130,10 @@ class Census(Record):
     scanned: bool = Field(description="False if no tensor could be looked at: all is then `unattributed`.")
     partial: bool
     notes: list[Text] = Field(default=[], description="What is missing, and why.")
-    devices: list[Account] = []
-    holders: list[Holder] = []
-    shapes: list[ShapeGroup] = []
-    storages: list[Storage] = []
+    devices: Rows[Account] = []
+    holders: Rows[Holder] = []
+    shapes: Rows[ShapeGroup] = []
+    storages: Rows[Storage] = []
 
 
 class Frame(Record):
@@ -146,7 +148,7 @@ class AllocationSite(Frame):
     device: DeviceName
     nbytes: Bytes
     blocks: Count
-    stack: list[Frame] = Field(default=[], description="Of one of the blocks, without torch's frames; outermost first.")
+    stack: Rows[Frame] = Field(default=[], description="Of one of the blocks, without torch's frames; outermost first.")
 
 
 class DebugInfo(Record):
@@ -164,7 +166,7 @@ class DebugInfo(Record):
 class Thread(Record):
     name: Text
     main: bool = False
-    stack: list[Frame] = Field(default=[], description="Outermost call first.")
+    stack: Rows[Frame] = Field(default=[], description="Outermost call first.")
     context: dict[Text, Label] = Field(default={}, description="The labels of `allocwatch.context`; inner ones win.")
     context_stack: list[dict[Text, Label]] = []
     debug_info: DebugInfo | None = None
@@ -172,7 +174,7 @@ class Thread(Record):
 
 class ThreadSnapshot(Record):
     time: Seconds
-    threads: list[Thread]
+    threads: Rows[Thread]
 
 
 class OomReport(Record):
@@ -201,5 +203,5 @@ class OomReport(Record):
     thread: Thread | None = None
     main_thread: Thread | None = Field(default=None, description="If the OOM was on another thread, as in backward.")
     nvml: NvmlReading | None = None
-    allocation_sites: list[AllocationSite] = []
+    allocation_sites: Rows[AllocationSite] = []
     capture_id: Identifier | None = None

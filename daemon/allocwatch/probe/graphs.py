@@ -14,8 +14,11 @@ from .claims import Claims
 def claim_gradients(found: Claims) -> None:
     for tensor in list(found.tensors.values()):
         # Reading `.grad` of any other tensor warns.
-        if torchapi.is_leaf(tensor) or torchapi.retains_grad(tensor):
-            gradient = torchapi.grad_of(tensor)
+        if _is_leaf(tensor) or torchapi.retains_grad(tensor):
+            try:
+                gradient = torchapi.grad_of(tensor)
+            except RuntimeError:
+                continue
             if gradient is not None:
                 found.add(gradient, claims.GRADIENT, found.holder(tensor) + ".grad")
 
@@ -23,7 +26,7 @@ def claim_gradients(found: Claims) -> None:
 def claim_saved(found: Claims, deadline: float) -> bool:
     """Give each graph's saved tensors to the holder of a tensor that keeps the graph. False if time ran out."""
     walk = _GraphWalk(found, deadline)
-    outputs = [(tensor, _node_of(tensor)) for tensor in found.tensors.values() if not torchapi.is_leaf(tensor)]
+    outputs = [(tensor, _node_of(tensor)) for tensor in found.tensors.values() if not _is_leaf(tensor)]
     # Named ones first, and the oldest of those: a graph carried from step to step belongs to what carries it.
     outputs.sort(key=lambda output: (id(output[0]) not in found.labels, torchapi.sequence_number(output[1])))
     for tensor, node in outputs:
@@ -39,9 +42,20 @@ def claim_saved(found: Claims, deadline: float) -> bool:
     return True
 
 
+def _is_leaf(tensor: object) -> bool:
+    """Asked about its node, a view whose base has changed rebuilds it, or raises, as FSDP's parameters do."""
+    base = torchapi.base_of(tensor)
+    if base is not None and torchapi.requires_grad(base):
+        return False
+    try:
+        return bool(torchapi.is_leaf(tensor))
+    except RuntimeError:
+        return False
+
+
 def _node_of(tensor: object) -> object:
     base = torchapi.base_of(tensor)
-    return torchapi.grad_fn_of(tensor if base is None else base)  # a view would rebuild its own node if asked
+    return torchapi.grad_fn_of(tensor if base is None else base)
 
 
 class _GraphWalk:

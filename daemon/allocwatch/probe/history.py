@@ -79,14 +79,6 @@ class Recorder:
             time.sleep(0.002)
         raise Unreadable("the allocator's lock is held")
 
-    def for_oom(self, report_id: str, device: int) -> dict[str, Any]:
-        """The report's fields that the always-on history gives."""
-        if not self.standing:
-            return {}
-        from .history_capture import describe_oom
-
-        return describe_oom(self, report_id, device)
-
     def _switch(self, entries: int) -> None:
         self._calling = get_ident()
         try:

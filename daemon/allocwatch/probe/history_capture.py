@@ -95,6 +95,7 @@ class HistoryJob(Job):
 
 
 def describe_oom(recorder: Recorder, report_id: str, device: int) -> dict[str, Any]:
+    """The report's fields that the always-on history gives."""
     if not (recorder.ours or recorder.is_theirs()):
         return {}
     snapshot = _snapshot(recorder, [])

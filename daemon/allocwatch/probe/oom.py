@@ -178,8 +178,10 @@ class Reporter:
             parts |= self._take_census(parts["thread"])
             parts["allocator"] = parts["allocator"] and sources.allocator.describe()
         with suppress(Exception):
-            if oom.device is not None:
-                parts |= sources.history.for_oom(burst.report["id"], oom.device)
+            if oom.device is not None and sources.history.standing:
+                from .history_capture import describe_oom  # most jobs never need it
+
+                parts |= describe_oom(sources.history, burst.report["id"], oom.device)
         burst.report |= parts
         burst.undescribed, burst.delivered = None, False
         burst.describe_at, burst.spacing = time.monotonic() + burst.spacing, min(4 * burst.spacing, 300)

@@ -1,7 +1,8 @@
 """Points at which a capture gets to run on the workload's threads. A profiler sees only the thread that started it.
 
 Global module and optimizer hooks would make torch.compile recompile, and cannot be removed in the middle of a step.
-The two taps here change nothing that its guards look at, and are withdrawn for as long as it compiles.
+The two taps here are withdrawn for as long as it compiles. Its guards can see the one on modules (they do for a module
+with a hook), so a job that has compiled anything gets only the other.
 """
 
 import ctypes
@@ -63,7 +64,7 @@ class _Points:
         lock = self._compile_lock
         if lock is None or lock.acquire(False):
             try:
-                torchapi.tap_modules(self._module_tap)
+                torchapi.tap_modules(None if torchapi.has_compiled() else self._module_tap)
                 torchapi.tap_optimizers(self._optimizer_tap)
             finally:
                 if lock is not None:

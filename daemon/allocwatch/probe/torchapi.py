@@ -24,9 +24,9 @@ storage_of = _tensor["untyped_storage"]
 address_of = _C._data_address  # data_ptr() would materialise a copy-on-write storage
 use_count_of = _tensor["_use_count"]
 element_size_of = _tensor["element_size"]
-shape_of, dtype_of, layout_of, base_of, is_leaf, grad_of, grad_fn_of, retains_grad = (
+shape_of, dtype_of, layout_of, base_of, is_leaf, grad_of, grad_fn_of, requires_grad, retains_grad = (
     _tensor[name].__get__
-    for name in ("shape", "dtype", "layout", "_base", "is_leaf", "grad", "grad_fn", "retains_grad")
+    for name in ("shape", "dtype", "layout", "_base", "is_leaf", "grad", "grad_fn", "requires_grad", "retains_grad")
 )
 no_torch_function = _C.DisableTorchFunction
 no_torch_dispatch = _C._DisableTorchDispatch
@@ -331,6 +331,12 @@ def has_optimizer(kind: Any = torch.optim.Optimizer) -> bool:
 
 def compiler_is_imported() -> bool:
     return "torch._dynamo" in sys.modules
+
+
+def has_compiled() -> bool:
+    """True too if this version does not tell."""
+    module = sys.modules.get("torch._dynamo.convert_frame")
+    return module is not None and vars(module).get("FRAME_COUNTER") != 0
 
 
 def swap_compile_lock(replace: Callable[[Any], Any]) -> Any:

@@ -10,7 +10,8 @@ from .messages import CensusAnswer, ThreadsAnswer
 from .process import Process
 
 _PATIENCE = 0.5  # for a safe point, in one request: samples wait for that long
-_PERSISTENCE = 6  # over several
+_PERSISTENCE = 8  # over several
+_LONGEST_RETRY_REST = 1.5  # the rest that follows the census makes up for it
 _LEAST_REST, _REST_PER_PAUSE = 0.25, 9  # requests can so pause a workload for a tenth of its time at most
 
 
@@ -74,7 +75,7 @@ class Censuses:
             process.pause_seconds += answer.census.pause_seconds
             if not answer.retry or self._clock.now() > give_up:
                 break
-            await asyncio.sleep(max(0.05, _REST_PER_PAUSE * answer.census.pause_seconds))
+            await asyncio.sleep(min(max(0.05, _REST_PER_PAUSE * answer.census.pause_seconds), _LONGEST_RETRY_REST))
         process.add_census(answer.census.model_copy(update={"pause_seconds": pause}), answer.threads)
         self._on_census(process)
         return pause

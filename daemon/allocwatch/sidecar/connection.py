@@ -13,15 +13,37 @@ from . import messages
 _A = TypeVar("_A", bound=messages.Answer)
 _SAMPLE_REQUEST = wire.frame(wire.SAMPLE)
 _MAX_HELLO = 16 << 10
+_LARGE, _MAX_INTAKE = 64 << 10, 32 << 20
 
 
 class ProbeError(Exception):
     """The probe has gone, or could not do what it was asked."""
 
 
+class Intake:
+    """Bounds the bytes of the large messages that are half-received. The others wait in their senders' sockets."""
+
+    def __init__(self) -> None:
+        self._free = _MAX_INTAKE
+        self._freed = asyncio.Event()
+
+    async def read(self, reader: asyncio.StreamReader, size: int) -> bytes:
+        if size <= _LARGE:
+            return await reader.readexactly(size)
+        while size > self._free:
+            self._freed.clear()
+            await self._freed.wait()
+        self._free -= size
+        try:
+            return await reader.readexactly(size)
+        finally:
+            self._free += size
+            self._freed.set()
+
+
 class Connection:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, intake: Intake) -> None:
+        self._reader, self._writer, self._intake = reader, writer, intake
         self._turn = asyncio.Lock()
         self._answer: asyncio.Future[object] | None = None
         self.closed = False
@@ -95,4 +117,4 @@ class Connection:
         kind, size = wire.parse_header(await self._reader.readexactly(wire.HEADER_SIZE))
         if size > limit:
             raise wire.ProtocolError(f"a message of {size} bytes is over the limit of {limit}")
-        return kind, await self._reader.readexactly(size)
+        return kind, await self._intake.read(self._reader, size)

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from ..analysis.findings import assess
 from ..analysis.views import Assessment
+from ..probe.places import REPORTS
+from . import capture_store, files, store
 from .capture_store import CaptureStore
 from .captures import Captures
 from .censuses import Censuses
@@ -45,6 +47,7 @@ class Sidecar:
             self._repeat(self.incidents.poll, 0.25),
             self._repeat(self._assess, min(max(self.settings.trend_window / 20, 0.5), 5)),
             self._repeat(self._keep_house, 1),
+            self._repeat(self._sweep, 600),
             self._repeat(self.history_files.collect, 1),
         ]
         if self.settings.census_interval == "auto":
@@ -101,9 +104,14 @@ class Sidecar:
                     self.health.report("internal", f"the analysis of {process.name} failed: {error!r}")
                 await asyncio.sleep(0)
 
+    async def _sweep(self) -> None:
+        for folder in (REPORTS, store.FOLDER, capture_store.FOLDER):
+            files.sweep_drafts(self.settings.dir / folder)
+
     async def _keep_house(self) -> None:
         self.registry.expire()
         if not self._home.is_intact():  # a cleaner of temporary files has been at it
+            self.incidents.store.forget_deleted()
             try:
                 await self._listen(self._home.claim())
             except HomeError as error:

@@ -3,17 +3,22 @@
 import os
 import re
 import stat
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ..analysis.records import OomReport
-from .messages import first_fault
+from . import parsing
 
 _M = TypeVar("_M", bound=BaseModel)
 MAX_FILE_BYTES = 4 << 20
 REPORT_NAME = re.compile(r"(?P<id>oom-[0-9a-z-]{1,60})\.(?P<revision>[0-9]{1,9})\.json")
+_DRAFT_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
+_DRAFT_SECONDS = 3600
+_EXIT_SECONDS = 60
 
 
 class UnreadableFile(Exception):
@@ -34,13 +39,13 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read(path: Path, kind: type[_M]) -> _M:
     try:
-        return kind.model_validate_json(read_bytes(path, MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf"))
+        return parsing.parse(kind.model_validate_json, read_bytes(path, MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf"))
     except FileNotFoundError:
         raise
     except OSError as error:
         raise UnreadableFile(f"skipped {path}: {error.strerror or error}") from None
-    except ValidationError as error:
-        raise UnreadableFile(f"skipped {path}: {first_fault(error)}") from None
+    except parsing.Malformed as error:
+        raise UnreadableFile(f"skipped {path}: {error}") from None
 
 
 def names(folder: Path) -> list[str]:
@@ -51,10 +56,27 @@ def names(folder: Path) -> list[str]:
         return []
 
 
+def sweep_drafts(folder: Path) -> None:
+    """Remove what `write_atomically` left when its process was killed."""
+    with suppress(OSError):
+        for name in filter(_DRAFT_NAME.fullmatch, os.listdir(folder)):
+            with suppress(OSError):
+                if (folder / name).lstat().st_mtime < time.time() - _DRAFT_SECONDS:
+                    (folder / name).unlink()
+
+
 def read_report(path: Path) -> OomReport:
     if not REPORT_NAME.fullmatch(path.name):
         raise UnreadableFile(f"skipped {path}: not the name of an OOM report")
     return read(path, OomReport)
+
+
+def is_exiting(reports: Path, incident_id: str) -> bool:
+    """The file is made as Python starts to shut down, and stays empty until that is done."""
+    with suppress(OSError):
+        found = (reports / f"{incident_id}.exit").lstat()
+        return found.st_size == 0 and abs(time.time() - found.st_mtime) < _EXIT_SECONDS
+    return False
 
 
 def exit_status(reports: Path, incident_id: str) -> int | None:

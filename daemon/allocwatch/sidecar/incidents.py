@@ -93,7 +93,7 @@ class Incidents:
 
     def _note_exit(self, path: Path) -> None:
         """Reopen an outcome that was settled without this status, and remove the file once it has served."""
-        summary = self.store.summaries.get(path.stem)
+        summary = None if files.is_exiting(self._reports, path.stem) else self.store.summaries.get(path.stem)
         if summary and summary.id not in self._open and summary.id not in self.store.unsaved:
             if summary.known_outcome(files.exit_status(self._reports, summary.id)) not in (None, summary.outcome):
                 self._open[summary.id] = self._clock.now()
@@ -129,12 +129,13 @@ class Incidents:
 
     def _outcome(self, oom: IncidentSummary) -> tuple[Outcome, bool]:
         """And whether it is final."""
+        is_exiting = files.is_exiting(self._reports, oom.id)  # first, or a status written in between is missed
         if outcome := oom.known_outcome(files.exit_status(self._reports, oom.id)):
             return outcome, True
         process, now = self._registry.get(oom.process_id), self._clock.now()
         if process and process.ended and now - process.ended > _RETURN_SECONDS / 2:
             return "survived" if process.goodbye and process.goodbye.clean else "fatal", True
-        if process is None and now - self._open[oom.id] > _UNSEEN_SECONDS:
+        if process is None and not is_exiting and now - self._open[oom.id] > _UNSEEN_SECONDS:
             return "fatal", True
         return "pending" if oom.outlived == "none" else "survived", False
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
 from ..analysis.captures import Result, State
 from ..analysis.records import (
@@ -19,6 +19,7 @@ from ..analysis.records import (
     ThreadSnapshot,
 )
 from ..probe.wire import ProtocolError
+from . import parsing
 
 _Keys = Annotated[list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.]{1,128}$")]], Field(max_length=16384)]
 
@@ -100,12 +101,6 @@ _messages: TypeAdapter[Notice | Answer] = TypeAdapter(Annotated[Notice | Answer,
 
 def parse(body: bytes) -> Notice | Answer:
     try:
-        return _messages.validate_json(body)
-    except ValidationError as error:
-        raise ProtocolError(f"malformed message: {first_fault(error)}") from None
-
-
-def first_fault(error: ValidationError) -> str:
-    fault = error.errors(include_url=False, include_input=False, include_context=False)[0]
-    place = ".".join(map(str, fault["loc"]))
-    return f"{place}: {fault['msg']}"[:200] if place else fault["msg"][:200]
+        return parsing.parse(_messages.validate_json, body)
+    except parsing.Malformed as error:
+        raise ProtocolError(f"malformed message: {error}") from None

@@ -5,7 +5,7 @@ import asyncio
 from ..probe.wire import ProtocolError
 from . import messages
 from .clock import Clock
-from .connection import Connection, ProbeError
+from .connection import Connection, Intake, ProbeError
 from .gpus import Gpus
 from .health import Health
 from .incidents import Incidents
@@ -25,9 +25,10 @@ class Probes:
         self._incidents, self._clock, self._health = incidents, clock, health
         self.connections: set[Connection] = set()
         self.stopping = False
+        self._intake = Intake()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = Connection(reader, writer)
+        connection = Connection(reader, writer, self._intake)
         try:
             if len(self.connections) >= MAX_CONNECTIONS:
                 self._health.report("refused", f"refused a probe: the limit is {MAX_CONNECTIONS} processes")

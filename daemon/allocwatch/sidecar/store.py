@@ -1,6 +1,7 @@
 """Incidents on disk: one versioned file each, written atomically, bounded in number and in bytes."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +56,10 @@ class IncidentStore:
             pass
         del self.summaries[id_], self._sizes[id_]
         return None
+
+    def forget_deleted(self) -> None:
+        for id_ in [id_ for id_ in self.summaries if id_ not in self.unsaved and not os.path.lexists(self._path(id_))]:
+            del self.summaries[id_], self._sizes[id_]
 
     async def put(self, incident: Incident) -> None:
         data = incident.model_dump_json().encode()

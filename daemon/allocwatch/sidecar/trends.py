@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from functools import reduce
 
 from ..analysis.records import Account, Census, DeviceInfo
 from ..analysis.views import CensusPoint, DeviceView, Point
@@ -10,20 +11,21 @@ WINDOWS = 4
 _POINTS_PER_WINDOW = 100
 _CENSUSES_PER_WINDOW = 25
 _HOLDERS = 32
+_LATEST = 32
 
 
 class Trend:
     def __init__(self, window: float) -> None:
         self._window = window
         self._points: deque[Point] = deque()
+        self._latest: deque[Point] = deque(maxlen=_LATEST)  # unmerged: an OOM's history must end at the OOM
         self._censuses: deque[CensusPoint] = deque()
 
     def add_sample(self, point: Point) -> None:
+        self._latest.append(point)
         step = self._window / _POINTS_PER_WINDOW
         if self._points and self._points[-1].time // step == point.time // step:
-            last = self._points.pop()
-            low, high = min(last.allocated_min, point.allocated_min), max(last.allocated_max, point.allocated_max)
-            point = replace(point, allocated_min=low, allocated_max=high)
+            point = _merge(self._points.pop(), point)
         self._points.append(point)
         while self._points[0].time < point.time - WINDOWS * self._window:
             self._points.popleft()
@@ -43,8 +45,15 @@ class Trend:
 
     def view(self, info: DeviceInfo, until: float, skew: float) -> DeviceView:
         points = [point for point in self._points if point.time <= until]
+        if rest := [point for point in self._latest if (points[-1].time if points else 0) < point.time <= until]:
+            points.append(reduce(_merge, rest))
         censuses = [census for census in self._censuses if census.time <= until]
         if skew:
             points = [replace(point, time=point.time + skew) for point in points]
             censuses = [replace(census, time=census.time + skew) for census in censuses]
         return DeviceView(info, points, censuses)
+
+
+def _merge(earlier: Point, later: Point) -> Point:
+    low, high = min(earlier.allocated_min, later.allocated_min), max(earlier.allocated_max, later.allocated_max)
+    return replace(later, allocated_min=low, allocated_max=high)

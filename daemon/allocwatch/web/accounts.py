@@ -1,11 +1,9 @@
 """The route for accounts over time, which is all the history that `cpu` has."""
 
-import asyncio
-
 from fastapi import APIRouter
 
 from ..sidecar import samples
-from . import models, params
+from . import models, params, series
 from .params import Moment, TheProcess, TheSidecar
 
 MAX_POINTS = 500
@@ -21,9 +19,4 @@ async def get_memory_history(sidecar: TheSidecar, process: TheProcess, since: Mo
     start = oldest if start is None else max(start, oldest)
     chunks = process.accounts.chunks()
     step = (end - start) / MAX_POINTS if samples.count(chunks, start, end) > MAX_POINTS else None
-    found = await asyncio.to_thread(samples.read, chunks, lambda column: True, start, end, step)
-    series = [
-        models.Series(device=device, field=field, time=[time + skew for time in one.times], min=one.lows, max=one.highs)
-        for (device, field), one in found.items()
-    ]
-    return models.History(since=start + skew, until=end + skew, step=step, series=series)
+    return await series.read(chunks, lambda column: True, (start, end), step, skew)

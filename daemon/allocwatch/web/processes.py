@@ -1,6 +1,5 @@
 """Routes for processes and their samples."""
 
-import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -9,7 +8,7 @@ from ..sidecar import samples
 from ..sidecar.core import Sidecar
 from ..sidecar.device import Device
 from ..sidecar.process import Process
-from . import models, params
+from . import models, params, series
 from .params import Moment, TheProcess, TheSidecar
 
 DEFAULT_FIELDS = "allocated_bytes.all.current,reserved_bytes.all.current,outside_allocator,limit_bytes,rss_bytes"
@@ -61,12 +60,7 @@ async def get_history(
         raise params.invalid("step", "must be at least 1ms")
     if min(points, (end - start) / width if width else points) * len(wanted) > MAX_VALUES:
         raise params.invalid("step", f"too small for this range and these fields: the limit is {MAX_VALUES} points")
-    found = await asyncio.to_thread(samples.read, chunks, wanted.__contains__, start, end, width)
-    series = [
-        models.Series(device=device, field=field, time=[time + skew for time in one.times], min=one.lows, max=one.highs)
-        for (device, field), one in found.items()
-    ]
-    return models.History(since=start + skew, until=end + skew, step=width, series=series)
+    return await series.read(chunks, wanted.__contains__, (start, end), width, skew)
 
 
 def _choose(fields: list[str] | None, columns: set[samples.Column]) -> set[samples.Column]:

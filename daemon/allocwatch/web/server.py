@@ -13,8 +13,7 @@ from ..sidecar.health import log
 from ..sidecar.home import Home
 from ..sidecar.settings import Settings
 from .app import create_app
-
-MAX_CLIENTS = 256
+from .clients import MAX_CLIENTS, Client
 
 
 class _Server(uvicorn.Server):
@@ -46,7 +45,8 @@ async def serve(
         log_level="error",
         access_log=False,
         proxy_headers=False,  # or any client could claim to be local
-        limit_concurrency=MAX_CLIENTS,
+        http=Client,
+        limit_concurrency=4 * MAX_CLIENTS,  # the handlers of dropped clients run on
         timeout_graceful_shutdown=1,
     )
     server = _Server(config)

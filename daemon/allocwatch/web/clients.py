@@ -1,0 +1,42 @@
+"""Keeps HTTP clients that never speak, or never read, from using up the sidecar's connections and memory."""
+
+import asyncio
+import time
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+MAX_CLIENTS = 256
+MAX_UNSENT_BYTES = 16 << 20
+
+
+class Client(H11Protocol):
+    """Past either limit, whoever has been silent longest is dropped. Refusing newcomers would lock Prometheus out."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.heard = time.monotonic()
+        super().connection_made(transport)
+        if len(self.connections) > MAX_CLIENTS:
+            for client in self._longest_silent()[:-MAX_CLIENTS]:
+                client.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = time.monotonic()
+        super().data_received(data)
+
+    def resume_writing(self) -> None:
+        self.heard = time.monotonic()
+        super().resume_writing()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        unsent = 0
+        for client in reversed(self._longest_silent()):
+            owed = client.transport.get_write_buffer_size()
+            if owed and unsent + owed > MAX_UNSENT_BYTES and client is not self:
+                client.transport.abort()
+            else:
+                unsent += owed
+
+    def _longest_silent(self) -> list["Client"]:
+        clients = (one for one in self.connections if isinstance(one, Client))
+        return sorted(clients, key=lambda client: client.heard)
