@@ -4,7 +4,7 @@ PY := $(VENV)/bin/python
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
 
-.PHONY: demo demo-simulated test test-gpu test-versions stress lint venv
+.PHONY: demo demo-simulated test test-gpu test-versions stress faults soak bench lint venv
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/allocwatch demo
@@ -30,6 +30,16 @@ test-versions: venv .venv-oldest/.torch .venv-newest/.torch
 stress: venv
 	STRESS_SECONDS=600 $(PY) -m pytest --timeout 900 tests/probe/test_stress.py
 
+# The long forms of the fault tests.
+faults: venv
+	KILLS=100 FUZZ_EXAMPLES=5000 SCHEMA_EXAMPLES=100 $(PY) -m pytest --timeout 1800 tests/faults tests/web/test_schema.py
+
+soak: venv
+	SOAK_SECONDS=1800 $(PY) -m pytest --timeout 2400 -rP tests/faults/test_soak.py
+
+bench: $(VENV)/.bench
+	$(PY) -m tests.benchmarks $(ARGS)
+
 lint: venv
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -40,7 +50,7 @@ venv: $(VENV)/.dev
 $(PY):
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(PY)
+$(VENV)/.demo $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(PY)
 	$(PY) -m pip install --quiet --editable ".[$*]"
 	touch $@
 

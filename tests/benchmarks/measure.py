@@ -32,7 +32,7 @@ class Row:
 
     def __str__(self):
         def amount(value):
-            return "" if value is None else f"{value * _SCALES[self.unit]:.3g} {self.unit}"
+            return "" if value is None else f"{float(f'{value * _SCALES[self.unit]:.3g}'):,g} {self.unit}"
 
         def ratio(value):
             return f"{100 * value:.3g}%" if self.percent else f"{value:.3g}x"

@@ -49,7 +49,8 @@ def make_hook():
 GLOBAL_LIST = [mib(3), mib(4)]
 by_request = {f"request-{n}": torch.empty(1024, device=DEVICE) for n in range(300)}
 def main():
-    model = nn.ModuleDict({"layers": nn.ModuleList(nn.ModuleDict({"mlp": nn.Linear(512, 512)}) for _ in range(4))}).to(DEVICE)
+    model = nn.ModuleDict({"layers": nn.ModuleList(nn.ModuleDict({"mlp": nn.Linear(512, 512)}) for _ in range(4))})
+    model.to(DEVICE)
     model.register_buffer("mask", mib(5))
     model.layers[1].outputs = collections.deque([mib(7)])
     model.register_forward_hook(make_hook())
@@ -141,7 +142,8 @@ def test_sparse_and_nested_tensors(rig):
     code = """
         coo, csr = torch.eye(1000).to_sparse(), torch.eye(1000).to_sparse_csr()
         jagged = torch.nested.nested_tensor([torch.ones(3000, 8), torch.ones(5000, 8)], layout=torch.jagged)
-        pause(coo=coo._indices().untyped_storage().nbytes() + 4000, csr=csr.col_indices().untyped_storage().nbytes() + 8008 + 4000)
+        pause(coo=coo._indices().untyped_storage().nbytes() + 4000,
+              csr=csr.col_indices().untyped_storage().nbytes() + 8008 + 4000)
     """
     facts = rig.job(code, cuda=False).facts()
     found = held(whole_census(sidecar), "cpu")

@@ -21,7 +21,8 @@ def test_no_context_is_created(rig, reader):
         torch.cuda.set_per_process_memory_fraction(0.5)
         kept = block(10)
         pause()
-        pause(contexts=[d for d in range(2) if torch._C._cuda_hasPrimaryContext(d)], current=torch.cuda.current_device())
+        pause(contexts=[d for d in range(2) if torch._C._cuda_hasPrimaryContext(d)],
+              current=torch.cuda.current_device())
     """
     job = rig.job(code, env={"GPUSIM_TRACE": str(trace)})
     job.facts()

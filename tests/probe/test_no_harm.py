@@ -66,7 +66,8 @@ def test_a_census_leaves_the_interpreter_as_it_was(rig):
             del local, cyclic
             torch.utils.swap_tensors(model.weight, nn.Parameter(torch.ones(4, 4, device="cuda")))
             del model
-            tell(left=torch.cuda.memory_allocated(), interval=round(sys.getswitchinterval(), 6), collects=gc.isenabled())
+            tell(left=torch.cuda.memory_allocated(), interval=round(sys.getswitchinterval(), 6),
+                 collects=gc.isenabled())
         main()
     """)
     job.facts()

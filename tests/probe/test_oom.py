@@ -150,7 +150,8 @@ def test_with_no_observer_the_counter_is_used(rig):
 def test_a_crash_is_a_died_incident_with_the_last_samples(rig):
     sidecar = rig.sidecar()
     job = rig.job(
-        "import ctypes, resource\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\nkept = block(300)\npause()\nctypes.string_at(0)"
+        "import ctypes, resource\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "kept = block(300)\npause()\nctypes.string_at(0)"
     )
     wait_for(lambda: sidecar.metric("allocwatch_allocated_bytes") == 300 * MIB)
     assert job.finish() == -signal.SIGSEGV

@@ -146,8 +146,10 @@ def test_host_memory(rig):
         pytest.skip("this torch has no statistics of pinned memory")
     sidecar = rig.sidecar()
     job = rig.job("""
-        kept = [block(1), torch.empty(8 * MIB, dtype=torch.uint8, pin_memory=True), torch.ones(200 * MIB, dtype=torch.uint8)]
-        pause(pinned=torch.cuda.host_memory_stats(), rss=int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
+        kept = [block(1), torch.empty(8 * MIB, dtype=torch.uint8, pin_memory=True)]
+        kept.append(torch.ones(200 * MIB, dtype=torch.uint8))
+        pause(pinned=torch.cuda.host_memory_stats(),
+              rss=int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
     """)
     facts = job.facts()
 

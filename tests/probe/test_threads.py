@@ -20,7 +20,8 @@ def test_state_stacks_and_labels(rig):
                 threading.Event().wait()
         kept = block(1)
         threading.Thread(target=load, name="loader", daemon=True).start()
-        with allocwatch.context(phase="train", epoch=2), allocwatch.context(phase="eval", odd=Loud(), loss=float("nan")):
+        inner = allocwatch.context(phase="eval", odd=Loud(), loss=float("nan"))
+        with allocwatch.context(phase="train", epoch=2), inner:
             with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
                 with torch.inference_mode(), torch.autocast("cuda"):
                     idle()

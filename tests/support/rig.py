@@ -53,8 +53,9 @@ class Rig:
     def __exit__(self, failure, *_):
         for program in reversed(self.programs):
             program.kill()
-        for program in self.programs:
-            print(f"--- {' '.join(program.popen.args)[:200]}\n{program.stderr[-3000:]}")  # shown if the test fails
+        if failure or "PYTEST_CURRENT_TEST" in os.environ:  # a fixture is not told of its test's failure
+            for program in self.programs:
+                print(f"--- {' '.join(program.popen.args)[:200]}\n{program.stderr[-3000:]}")
         shutil.rmtree(self.root, ignore_errors=True)
 
     def start(self, command, env=None, kind=Program, **options):

@@ -43,7 +43,8 @@ def test_the_golden_scrape_and_real_prometheus(rig):
     assert (lint.returncode, lint.stdout + lint.stderr) == (0, "")
 
     prometheus = Prometheus(rig, {sidecar.url: {"pod": "trainer"}})
-    joined = "sum by (process, device) (allocwatch_allocated_bytes) * on (process, device) group_left (UUID) allocwatch_device_info"
+    joined = "sum by (process, device) (allocwatch_allocated_bytes)"
+    joined += " * on (process, device) group_left (UUID) allocwatch_device_info"
     (result,) = wait_for(lambda: prometheus.query(joined))
     assert result["metric"] == {"process": "train", "device": "cuda:0", "UUID": UUIDS[0]}
     assert (
