@@ -80,12 +80,13 @@ def test_a_leak_added_to_the_h200_recording_is_found():
 
 @pytest.mark.parametrize("start", [1.45, 1.5, 1.55, 1.6])
 def test_optimizer_state_that_arrives_late_is_no_pile_of_models(start):
-    """The model waits, and then training starts with a batch that steps up."""
+    """Training starts with a batch that steps up, and the first update makes one more step of the same height."""
 
     def job(t):
-        kept, stage = [Kept("model", 8 * MIB, 4, "parameters")], min(int((t - start) / 0.35) + 1, 8)
-        if t >= start:
-            kept += [Kept("optimizer", 24 * MIB, 12, "optimizer_state"), Kept("inputs", 16 * MIB * stage)]
-        return Moment(kept, highest_tooth=96 * MIB * stage * (t >= start))
+        kept, stage = [Kept("model", 8 * MIB, 4, "parameters")], min(int((t - start) / 0.4) + 1, 8) * (t >= start)
+        kept.append(Kept("inputs", 16 * MIB * (stage - (stage >= 2))))
+        if stage >= 2:
+            kept.append(Kept("optimizer", 16 * MIB, 12, "optimizer_state"))
+        return Moment(kept, highest_tooth=96 * MIB * stage)
 
     assert not any(alarms(lambda rng: job, FAST, seed) for seed in range(3))
