@@ -100,7 +100,7 @@ class Agent:
     def _converse(self, link: Link) -> None:
         link.send(wire.message("hello", process=self._identity.describe(), given_name=self._given_name))
         while not self._stopping:
-            request = link.receive()
+            request = link.receive(self._sampler.steady_sample if self.reporter.is_idle() else None)
             if request is not None:
                 link.send(self._answer(*request))
             self.reporter.tick()

@@ -1,6 +1,7 @@
 """One device's `DeviceStats`, as a list of keys and packed values."""
 
 from array import array
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,8 @@ from .allocator import Allocator, Unreadable, flatten
 
 RECHECK_SECONDS = 60
 _ABSENT = array("q", [wire.ABSENT]).tobytes()
+# How to read the struct; its two spans of values, and the bytes that follow them; a span, and what must still be in it.
+Shortcut = tuple[Callable[[], bytes], slice, slice, bytes, slice, bytes]
 
 
 class DeviceReader:
@@ -20,18 +23,25 @@ class DeviceReader:
         self.values = b""
         self.carried: dict[str, int] | None = None
         self.changed = True  # since the last `describe`
+        self.next_check = 0.0
         self._allocator = allocator
         self._note = "chosen with --reader guarded" if guarded else ""
         self._guarded = guarded
         self._layout: native.Layout | None = None
-        self._next_check = 0.0
         self._pools = b""
-        self._pool_signature = b""
+        self._pool_span, self._pool_signature = slice(0), b""
 
     def describe(self) -> dict[str, Any]:
         self.changed = False
         reader = "direct" if self._layout else "guarded"
         return {"reader": reader, "reader_note": self._note or None, "keys": self.keys, "carried": self.carried or {}}
+
+    def shortcut(self) -> Shortcut | None:
+        """None unless it reads the struct."""
+        if layout := self._layout:
+            read = self._allocator.natives()[self.index].read_once
+            return read, layout.head, layout.tail, self._pools, self._pool_span, self._pool_signature
+        return None
 
     def read(self, now: float) -> bytes:
         while True:
@@ -47,7 +57,7 @@ class DeviceReader:
     def _read(self, now: float) -> bytes:
         if layout := self._layout:
             raw = self._allocator.natives()[self.index].read()
-            if now >= self._next_check or layout.pool_signature(raw) != self._pool_signature:
+            if now >= self.next_check or raw[self._pool_span] != self._pool_signature:
                 with suppress(native.Busy):
                     return self._ask(now)
             return layout.values(raw) + self._pools
@@ -67,9 +77,10 @@ class DeviceReader:
             self._become(None, list(stats), self._note)
             return array("q", stats.values()).tobytes()
         pools = {key: value for key, value in stats.items() if key.startswith(native.PRIVATE_POOLS)}
-        self._pools, self._pool_signature = array("q", pools.values()).tobytes(), layout.pool_signature(raw)
+        self._pools, self._pool_span = array("q", pools.values()).tobytes(), layout.pool_span(raw)
+        self._pool_signature = raw[self._pool_span]
         # Equal values, as in an allocator that has done little, prove little: look again soon.
-        self._next_check = now + (RECHECK_SECONDS if stats.get("allocation.all.freed") else RECHECK_SECONDS / 12)
+        self.next_check = now + (RECHECK_SECONDS if stats.get("allocation.all.freed") else RECHECK_SECONDS / 12)
         self._become(layout, layout.keys + list(pools), "")
         return layout.values(raw) + self._pools
 

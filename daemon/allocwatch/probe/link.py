@@ -1,23 +1,13 @@
 """The probe's end of the socket."""
 
 import os
-import struct
-from _socket import (
-    AF_UNIX,
-    MSG_DONTWAIT,
-    MSG_NOSIGNAL,
-    SHUT_RD,
-    SO_RCVTIMEO,
-    SO_SNDTIMEO,
-    SOCK_STREAM,
-    SOL_SOCKET,
-    socket,
-)
+from _socket import AF_UNIX, MSG_NOSIGNAL, SHUT_RD, SOCK_STREAM, socket
+from collections.abc import Callable
 from contextlib import suppress
 
 from . import allocate_lock, places, wire
 
-_TICK = struct.pack("ll", 1, 500_000)  # no call blocks for longer; over the default interval, so it seldom runs out
+_TICK_SECONDS = 1.5  # no call blocks for longer; over the default interval, so it seldom runs out
 _SAMPLE_REQUEST = wire.frame(wire.SAMPLE)
 
 
@@ -30,16 +20,17 @@ class Link:
         self._received = b""
         self._interrupted = False
         try:
-            self._socket.settimeout(None)  # whatever default the workload has set
-            self._socket.setsockopt(SOL_SOCKET, SO_RCVTIMEO, _TICK)
-            self._socket.setsockopt(SOL_SOCKET, SO_SNDTIMEO, _TICK)
+            self._socket.settimeout(0)
             self._socket.connect(os.path.join(directory, places.SOCKET))
+            # With a timeout, Python waits in poll. A blocking recv would also wake whenever the sidecar reads.
+            self._patient = socket(AF_UNIX, SOCK_STREAM, 0, os.dup(self._socket.fileno()))
+            self._patient.settimeout(_TICK_SECONDS)
         except OSError:
             self._socket.close()
             raise
 
-    def receive(self) -> tuple[int, bytes] | None:
-        """The next request, or None if none came for a while."""
+    def receive(self, steady_sample: Callable[[], bytes] | None) -> tuple[int, bytes] | None:
+        """The next request that `steady_sample` has no answer to, or None if none came for a while."""
         while True:
             if len(self._received) >= wire.HEADER_SIZE:
                 kind, size = wire.parse_header(self._received[: wire.HEADER_SIZE])
@@ -48,22 +39,28 @@ class Link:
                     body, self._received = self._received[wire.HEADER_SIZE : end], self._received[end:]
                     return kind, body
             try:
-                data = self._socket.recv(256)
-            except BlockingIOError:
+                data = self._patient.recv(256)
+            except TimeoutError:
                 return None
             if not data:
                 raise ConnectionResetError("the sidecar has gone")
-            if data == _SAMPLE_REQUEST and not self._received:
+            if data != _SAMPLE_REQUEST or self._received:
+                self._received += data
+            elif steady_sample and (frame := steady_sample()):
+                self.send(frame)
+            else:
                 return wire.SAMPLE, b""
-            self._received += data
 
     def send(self, data: bytes) -> None:
         """From the probe's thread. It outwaits a stopped sidecar: hanging up would look like this process's death."""
         with self._sending:
+            sender = self._socket
             while data:
                 try:
-                    data = data[self._socket.send(data, MSG_NOSIGNAL) :]  # the workload may not ignore SIGPIPE
+                    data = data[sender.send(data, MSG_NOSIGNAL) :]  # the workload may not ignore SIGPIPE
                 except BlockingIOError:
+                    sender = self._patient
+                except TimeoutError:
                     if self._interrupted:
                         raise
 
@@ -72,7 +69,7 @@ class Link:
         if not self._sending.acquire(timeout=0.05):
             return False
         try:
-            return self._socket.send(data, MSG_NOSIGNAL | MSG_DONTWAIT) == len(data)
+            return self._socket.send(data, MSG_NOSIGNAL) == len(data)
         except OSError:
             return False
         finally:
@@ -87,7 +84,9 @@ class Link:
     def keep_until_exit(self) -> None:
         """Let the kernel close it, so that the sidecar sees the end only when the process has really ended."""
         self._socket.detach()
+        self._patient.detach()
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._socket.close()
+        for end in (self._socket, self._patient):
+            with suppress(OSError):
+                end.close()

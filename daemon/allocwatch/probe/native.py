@@ -54,16 +54,16 @@ class Layout:
                 self.keys += [f"{field}.{pool}.{stat}" for pool in _POOLS for stat in _STAT]
             else:
                 self.keys += [f"{field}.{stat}" for stat in _STAT]
-        self.size = 8 * len(self.keys) + self.map_end - self.map_start
+        self.head = slice(self.map_start)
+        self.tail = slice(self.map_end, 8 * len(self.keys) + self.map_end - self.map_start)
 
     def values(self, raw: bytes) -> bytes:
-        return raw[: self.map_start] + raw[self.map_end : self.size]
+        return raw[self.head] + raw[self.tail]
 
-    def pool_signature(self, raw: bytes) -> bytes:
-        """Changes when the private pools may have: the map and the reserved bytes before it. Empty with no pools."""
-        if not self.map_end or not any(raw[self.map_end - 8 : self.map_end]):
-            return b""
-        return raw[self.map_start - 8 * len(_POOLS) * len(_STAT) : self.map_end]
+    def pool_span(self, raw: bytes) -> slice:
+        """What changes when the private pools may have: the map's length, or with pools, it and the reserved bytes."""
+        length = slice(max(self.map_end - 8, 0), self.map_end)
+        return slice(self.map_start - 8 * len(_POOLS) * len(_STAT), self.map_end) if any(raw[length]) else length
 
 
 class DeviceAllocator:
@@ -73,13 +73,13 @@ class DeviceAllocator:
         mutex = ctypes.c_void_p(address)
         self._try_lock = partial(_libc.pthread_mutex_trylock, mutex)
         self._unlock = partial(_libc.pthread_mutex_unlock, mutex)
-        self._read = partial(bytes, (ctypes.c_char * self.READ_BYTES).from_address(address + _MUTEX_SIZE))
+        self.read_once = partial(bytes, (ctypes.c_char * self.READ_BYTES).from_address(address + _MUTEX_SIZE))
 
     def read(self) -> bytes:
         """With no lock: until two readings agree, or for an allocator that never rests, the latest."""
-        raw = self._read()
+        raw = self.read_once()
         for _ in range(8):
-            raw, before = self._read(), raw
+            raw, before = self.read_once(), raw
             if raw == before:
                 break
         return raw
@@ -94,7 +94,7 @@ class DeviceAllocator:
         resume = gc.enable if gc.isenabled() else gc.disable
         won, outcome = tee(map(not_, steps(self._try_lock)))
         release = steps(resume, self._unlock)
-        work = chain(steps(gc.disable, c_callable, self._read), release)
+        work = chain(steps(gc.disable, c_callable, self.read_once), release)
         try:
             results = list(chain.from_iterable(compress([work], won)))
         except BaseException:

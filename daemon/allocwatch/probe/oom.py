@@ -71,9 +71,13 @@ class Reporter:
             if locked:
                 self._record(_Oom("observer", time.time(), device, requested, free))
 
+    def is_idle(self) -> bool:
+        """Whether `tick` has nothing to do."""
+        return self._burst is None and self.observing
+
     def tick(self) -> None:
         """From the probe's thread: count OOMs where there is no observer, and bring the report up to date."""
-        if self._burst is None and self.observing:
+        if self.is_idle():
             return
         with self._guarded(0) as locked:
             if locked and not self.observing and torchapi.cuda_is_initialized():
@@ -128,6 +132,7 @@ class Reporter:
             head = {"format": "allocwatch-oom-report", "version": 1, "id": f"oom-{stamp}-{os.urandom(4).hex()}"}
             start = {"revision": -1, "first_time": oom.time, "count": 0, "outlived": "none"}
             burst = self._burst = _Burst(head | start, now, now)
+            self._sources.sampler.unsettle()  # so that the probe's thread comes back to `tick`
         burst.report |= {"count": burst.report["count"] + 1, "last_time": oom.time}
         burst.undescribed, burst.delivered = oom, False
         if now >= burst.describe_at:

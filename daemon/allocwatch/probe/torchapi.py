@@ -57,6 +57,7 @@ def storage_use_count(storage: Any) -> int | None:
 
 # The allocator. None of these creates a context.
 cuda_is_initialized: Callable[[], bool] = torch.cuda.is_initialized
+has_context: Callable[[int], bool] = getattr(_C, "_cuda_hasPrimaryContext", lambda device: False)  # CPU build
 is_in_bad_fork: Callable[[], bool] = torch.cuda._is_in_bad_fork
 RESETS = ("_cuda_resetAccumulatedMemoryStats", "_accelerator_resetAccumulatedStats")
 SETS_CAP = ("_cuda_setMemoryFraction",)
@@ -66,10 +67,6 @@ MAKES_PLUGGABLE = ("_cuda_customAllocator",)
 def device_count() -> int:
     """Only once CUDA is initialised: before that, asking the driver would break the workload's forks."""
     return int(_C._cuda_getDeviceCount())
-
-
-def has_context(device: int) -> bool:
-    return bool(_C._cuda_hasPrimaryContext(device))
 
 
 def contexts() -> list[int]:

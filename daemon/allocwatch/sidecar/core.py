@@ -29,7 +29,7 @@ class Sidecar:
         self.clock, self.health = Clock(), Health()
         self.started = self.clock.now()
         self.registry = Registry(settings, self.clock)
-        self.gpus = Gpus(self.registry, self.clock, settings.interval)
+        self.gpus = Gpus(self.registry, self.clock, settings)
         self.incidents = Incidents(settings.dir, self.registry, self.gpus, self.clock, self.health)
         self.probes = Probes(settings, self.registry, self.gpus, self.incidents, self.clock, self.health)
         self.censuses = Censuses(self.clock, self.probes.review)

@@ -27,7 +27,7 @@ class Device:
         self.entry: matching.Entry | None = None
         self.floor: int | None = None  # the least allocated since the census schedule last looked
         self.layout = layout
-        self._nvml_seconds = max(_NVML_SECONDS, 5 * interval)
+        self._nvml_seconds = max(_NVML_SECONDS, 10 * interval)
         self._index = {key: index for index, key in enumerate(layout.keys)}
         self._values: Sequence[int] = ()
         self._lost: dict[str, int] = {}  # to resets that the probe did not see, made from C++
@@ -86,6 +86,10 @@ class Device:
             outside=self.figure("outside"),
             limit=self.figure("limit"),
         )
+
+    def is_level_since(self, time: float) -> bool:
+        """Whether the allocator has left the driver alone since then."""
+        return bool(self._plateaus) and self._plateaus[-1].since <= time
 
     def weigh(self, card: Card, began: float) -> bool:
         """Take in an NVML reading that ended before the last sample. True if reserved stood still all through it.

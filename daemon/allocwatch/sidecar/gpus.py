@@ -16,8 +16,10 @@ from .device import Device
 from .messages import NvmlAnswer
 from .process import Process
 from .registry import Registry
+from .settings import Settings
 
 Source = Literal["sidecar", "probe"]
+_MOST_SKIPPED = 4
 _RETRY_SECONDS = 5  # after a reading with no card
 
 
@@ -32,10 +34,12 @@ class Reading:
 
 
 class Gpus:
-    def __init__(self, registry: Registry, clock: Clock, interval: float) -> None:
+    def __init__(self, registry: Registry, clock: Clock, settings: Settings) -> None:
         self._registry, self._clock = registry, clock
-        self._period = max(interval, 0.2)
+        self._period = max(settings.interval, 0.2)
         self._fresh_seconds = max(3, 3 * self._period)
+        # A relayed reading costs the workload several samples, so while no allocator calls the driver they are fewer.
+        self._rest_seconds = min(_MOST_SKIPPED * self._period, max(settings.trend_window / 100 - self._period, 0))
         self._own: Reading | None = None
         self._relayed: dict[str, Reading] = {}  # by process: each may see only its own cards
         self._asking: dict[str, asyncio.Task[None]] = {}
@@ -43,7 +47,9 @@ class Gpus:
     def readings(self) -> list[Reading]:
         """Those that are fresh."""
         oldest = self._clock.now() - self._fresh_seconds
-        return [one for one in (self._own, *self._relayed.values()) if one and one.cards and one.ended >= oldest]
+        own = [self._own] if self._own and self._own.ended >= oldest else []
+        relayed = [one for one in self._relayed.values() if one.ended >= oldest - self._rest_seconds]
+        return [one for one in own + relayed if one.cards]
 
     def cards(self) -> dict[str, Card]:
         return {uuid: card for reading in reversed(self.readings()) for uuid, card in reading.cards.items()}
@@ -108,9 +114,15 @@ class Gpus:
             covered |= last.cards.keys() if last else own
             if last:
                 self._relayed[process.id] = last
-            rests = last and not last.cards and self._clock.now() - last.ended < _RETRY_SECONDS
-            if not rests and process.id not in self._asking:
+            if (last is None or self._is_due(last)) and process.id not in self._asking:
                 self._asking[process.id] = asyncio.create_task(self._ask(process))
+
+    def _is_due(self, last: Reading) -> bool:
+        age = self._clock.now() - last.ended
+        if not last.cards:
+            return age >= _RETRY_SECONDS
+        tenants = (device for uuid in last.cards for _, device in self.tenants(uuid))
+        return age >= self._rest_seconds or not all(device.is_level_since(last.began) for device in tenants)
 
     async def _ask(self, process: Process) -> None:
         with suppress(ProbeError):
