@@ -27,7 +27,7 @@ ROWS = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-parser.add_argument("--minutes", type=float, default=10, help="of training, for `overhead`")
+parser.add_argument("--minutes", type=float, default=30, help="of training, for `overhead`")
 args = parser.parse_args()
 if unknown := set(args.rows) - set(ROWS):
     parser.error(f"no such row: {min(unknown)}")

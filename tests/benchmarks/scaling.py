@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from itertools import islice
 from pathlib import Path
 
 from tests.support import usage
@@ -41,8 +42,9 @@ def storages():
             job.facts()
             Path(f"/proc/{job.pid}/clear_refs").write_text("5")  # resets the peak
             before = usage.memory(job.pid)
-            censuses = [sidecar.census(limit=1) for _ in range(4)][1:]  # the first may have to ask for more time
-            assert all(census["total_storages"] >= count for census in censuses), censuses
+            taken = (sidecar.census(limit=1) for _ in range(8))  # one that runs out of time asks for more
+            censuses = list(islice((census for census in taken if not census["partial"]), 3))
+            assert [census["total_storages"] for census in censuses] == [count] * 3
             pauses.append(statistics.median(census["pause_seconds"] for census in censuses))
             growths.append(usage.memory(job.pid, "VmHWM") - before)
     yield Row("50,000 storages: census pause", *pauses, "ms", TARGET)
