@@ -102,7 +102,8 @@ class Device:
         spanned = [plateau.reserved for plateau in self._plateaus[first:]]
         if card.free_bytes is not None and max(spanned) - min(spanned) <= (card.total_bytes or 0) // 100:
             cap = self.layout.info.cap_bytes
-            limit = min(spanned) + card.free_bytes
+            least, most = min(spanned) + card.free_bytes, max(spanned) + card.free_bytes
+            limit = min(max(self.figure("limit") or 0, least), most)  # the last figure, if this reading allows it
             self._figures["limit"] = (self._time, limit if cap is None else min(cap, limit))
         if len(spanned) == 1:
             self.claim = matching.narrow(self.claim, card, self.reserved)
