@@ -4,15 +4,14 @@ An hour of history can so be sent in a minute, and by eighty processes.
 """
 
 import functools
-import json
-import socket
 import time
 from array import array
 from dataclasses import dataclass
 
-from allocwatch.probe import places, wire
+from allocwatch.probe import wire
 from tests.support.machine import MIB, UUIDS
 from tests.support.wire_client import WireClient
+from tests.support.wire_server import WireServer
 
 from . import jobs
 from .measure import rig
@@ -32,30 +31,14 @@ def recorded():
     with rig() as one:
         job = one.job(jobs.GPT2 + "tell()\ntrain(600)")
         job.facts()
-        places.prepare(str(one.dir))
-        with socket.create_server(str(one.dir / places.SOCKET), family=socket.AF_UNIX) as listener:
-            probe, _ = listener.accept()
-        layouts, samples = [], []
-        with probe, probe.makefile("rb") as frames:
-
-            def ask(request):
-                probe.sendall(request)
-                while True:
-                    kind, size = wire.parse_header(frames.read(wire.HEADER_SIZE))
-                    body = frames.read(size)
-                    if kind == wire.SAMPLE:
-                        return body
-                    message = json.loads(body)
-                    if message["type"] not in ("hello", "layout"):
-                        return message
-                    layouts.append(message)
-
+        samples = []
+        with WireServer(one.dir) as probe:
             while len(samples) < HOUR:
-                samples.append(ask(wire.frame(wire.SAMPLE)))
+                samples.append(probe.sample())
                 time.sleep(0.002)
-            census = ask(wire.message("census", patience=2))
+            census = probe.ask(wire.message("census", patience=2))
         assert census["census"]["scanned"] and len(set(map(len, samples))) == 1
-        return Recording(layouts[-1], samples, {"census": census["census"], "threads": census["threads"]})
+        return Recording(probe.layout, samples, {"census": census["census"], "threads": census["threads"]})
 
 
 class Replay(WireClient):

@@ -1,11 +1,13 @@
 """Samples equal PyTorch's own statistics, key for key."""
 
 import signal
+from array import array
 
 import pytest
 
 from tests.support.machine import ALLOCWATCH, MIB, UUIDS, WORKLOAD_PYTHON, workload_torch
 from tests.support.waiting import eventually
+from tests.support.wire_server import WireServer
 
 REPORT = """
 def report():
@@ -139,6 +141,45 @@ def test_counters_go_on_through_resets(rig):
 
         eventually(totals_are_exact)
         job.resume()
+
+
+def test_the_very_next_sample_shows_each_change(rig):
+    """Most samples take a short cut, which must notice whatever alters more than their values."""
+    job = rig.job("""
+        def report():
+            time.sleep(0.1)
+            pause(stats=torch.cuda.memory_stats(0))
+        kept = [block(1)]
+        report()
+        kept.append(block(30))
+        report()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            kept.append(block(64).add_(1))
+        report()
+        torch.cuda.reset_accumulated_memory_stats()
+        report()
+        torch.cuda.set_per_process_memory_fraction(0.5)
+        report()
+        kept.append(block(1, "cuda:1"))
+        report()
+    """)
+    job.facts()
+    with WireServer(rig.dir) as probe:
+
+        def after_the_next_change():
+            for _ in range(3):
+                probe.sample()
+            expected = job.step()["stats"]
+            values, device = array("q", probe.sample()), probe.layout["devices"][0]
+            assert dict(zip(device["keys"], values[1 + len(probe.layout["host_keys"]) :], strict=False)) == expected
+            return device
+
+        after_the_next_change(), after_the_next_change()
+        assert after_the_next_change()["carried"]["allocation.all.allocated"] >= 3
+        assert after_the_next_change()["info"]["cap_bytes"] == 4096 * MIB
+        after_the_next_change()
+        assert len(probe.layout["devices"]) == 2
 
 
 def test_host_memory(rig):

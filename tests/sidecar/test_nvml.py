@@ -9,6 +9,7 @@ import pytest
 from tests.support.machine import MIB, UUIDS, WORKLOAD_PYTHON
 from tests.support.rig import Rig
 from tests.support.waiting import eventually, wait_for
+from tests.support.wire_client import WireClient
 
 CONTEXT = 300 * MIB
 HOLD = "kept = [block(int(os.environ['SIZE']))]\npause()\nkept.append(block(200))\npause()"
@@ -46,6 +47,27 @@ def test_with_host_pids_the_figure_is_left_out_until_it_is_certain():
         assert outside(sidecar, "train") is None and "certain" in sidecar.process()["devices"][0]["nvml_note"]
         job.step()
         assert wait_for(lambda: outside(sidecar, "train")) == CONTEXT
+
+
+def test_a_probe_is_asked_for_fewer_readings_while_reserved_bytes_are_level(rig):
+    class Client(WireClient):
+        growth = 0
+
+        def sample(self):
+            self.stats["reserved_bytes.all.current"] += self.growth
+            self.requests.append("sample")
+            return super().sample()
+
+    def samples_for_each_reading():
+        client.requests.clear()
+        wait_for(lambda: client.requests.count("nvml") >= 5)
+        return client.requests.count("sample") / client.requests.count("nvml")
+
+    rig.sidecar("--interval", "200ms", nvml=False)
+    client = Client(rig.dir, answers={"nvml": lambda _: {"reading": {"cards": [{"uuid": UUIDS[0]}]}}})
+    assert samples_for_each_reading() > 2
+    client.growth = MIB
+    assert samples_for_each_reading() < 2
 
 
 def isolated(user):
