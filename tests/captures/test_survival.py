@@ -57,9 +57,10 @@ def test_fifty_captures_of_a_checkpointed_job_leave_its_losses_as_they_would_be(
     for number in range(50):
         if number % 5 == 4:
             watched.take("memory_history", 0.02)
+        elif number % 2:  # it ends anywhere in a step, and on a busy machine maybe before any operator
+            assert "thread_name" in watched.events(watched.take("profile", seconds=0.02))
         else:
-            capture = watched.take("profile", **({"seconds": 0.02} if number % 2 else {"seconds": 60, "steps": 1}))
-            assert "aten::addmm" in watched.events(capture)
+            assert "aten::addmm" in watched.events(watched.take("profile", seconds=60, steps=1))
     assert watched.ask("replays()")
     assert watched.ask("len(os.listdir('/proc/self/fd'))") < descriptors + 10
     listed = watched.sidecar.get("/captures")["captures"]
