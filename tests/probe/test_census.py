@@ -104,6 +104,13 @@ main()
     assert job.finish() == 0
 
 
+def test_a_small_view_of_a_tensor_that_is_itself_kept_is_not_oversized(rig):
+    sidecar = rig.sidecar()
+    rig.job("nested = [[[[block(8)]]]]\ncorner = nested[0][0][0][0][:16]\npause()").facts()
+    for _ in range(2):
+        assert [one["viewed_bytes"] for one in sidecar.census()["storages"] if one["nbytes"] == 8 * MIB] == [8 * MIB]
+
+
 def test_what_only_autograd_keeps(rig):
     sidecar = rig.sidecar()
     job = rig.job("""

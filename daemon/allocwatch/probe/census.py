@@ -140,10 +140,16 @@ def _read_tensors(reading: _Reading, hold: Hold) -> None:
 
 
 def _held_by_python(tensors: list[Any]) -> set[int]:
-    """Beside our own, a tensor that C++ shares has one reference that only keeps its wrapper for later."""
+    """Beside our own, a tensor that C++ shares has one reference that only keeps its wrapper for later.
+
+    In older versions that wrapper is no use of the tensor, which tells for sure only of a base that views alone use.
+    """
     ours = next(map(sys.getrefcount, [object()]))
-    counts = zip(map(id, tensors), map(sys.getrefcount, tensors), map(torchapi.use_count_of, tensors), strict=True)
-    return {key for key, references, uses in counts if references - ours > (uses > 1)}
+    counts = [*zip(map(id, tensors), map(sys.getrefcount, tensors), map(torchapi.use_count_of, tensors), strict=True)]
+    if torchapi.wrapper_always_counts:
+        return {key for key, references, uses in counts if references - ours > (uses > 1)}
+    views = Counter(map(id, map(torchapi.base_of, tensors)))  # after the counts, which this changes
+    return {key for key, references, uses in counts if references - ours > 1 or uses > views[key]}
 
 
 def _unnamed_bytes(found: Claims, held: set[int]) -> int:

@@ -15,6 +15,14 @@ _frames = _C._dynamo.eval_frame
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
+
+def _c10(symbol: str) -> Any:
+    try:
+        return ctypes.PyDLL("libc10.so", mode=os.RTLD_NOLOAD)[symbol]
+    except (OSError, AttributeError):
+        return None
+
+
 # Tensors. The base class's own descriptors run no subclass's code.
 TensorBase: type = _C.TensorBase
 StorageBase: type = _C.StorageBase
@@ -23,6 +31,7 @@ has_storage = _C._has_storage
 storage_of = _tensor["untyped_storage"]
 address_of = _C._data_address  # data_ptr() would materialise a copy-on-write storage
 use_count_of = _tensor["_use_count"]
+wrapper_always_counts = _c10("_ZNK3c1010TensorImpl15incref_pyobjectEv") is not None  # in `use_count_of`
 element_size_of = _tensor["element_size"]
 shape_of, dtype_of, layout_of, base_of, is_leaf, grad_of, grad_fn_of, requires_grad, retains_grad = (
     _tensor[name].__get__
