@@ -112,3 +112,18 @@ def test_installed_outside_the_checkout(rig, source):
     assert "<html" in api.http.get("/").text
     assert run.finish() == 0
     wait_for(lambda: not home.has_sidecar(rig.dir))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (("run", "--", ""), "no command"),
+        (("install-probe", " "), "DIR is empty"),
+        (("explain", "{root}/none.json"), "none.json: No such file"),
+        (("explain", "{root}/loop.json"), "loop.json: Too many levels"),
+    ],
+)
+def test_an_unusable_argument_gets_one_line(rig, arguments, says):
+    (rig.root / "loop.json").symlink_to("loop.json")
+    result = rig.cli(*(argument.format(root=rig.root) for argument in arguments))
+    assert result.returncode and says in result.stderr and result.stderr.count("\n") == 1

@@ -88,6 +88,23 @@ def test_workers_and_launchers_get_no_series_but_a_forked_trainer_does(rig):
     assert sidecar.incidents() == []
 
 
+def test_auto_takes_no_census_of_a_forked_child_that_shares_its_parents_heap(rig):
+    sidecar = rig.sidecar("--census-interval", "auto")
+    job = rig.job(
+        """
+        model = nn.Linear(512, 512)
+        if os.fork() == 0:
+            time.sleep(120)
+        pause()
+    """,
+        cuda=False,
+    )
+    job.facts()
+    wait_for(lambda: sidecar.processes() and sidecar.get("/status")["idle_probes"] == 1)
+    time.sleep(4)  # several looks, had any been due
+    assert [process["pid"] for process in sidecar.processes()] == [job.pid]
+
+
 def test_a_forked_child_does_not_keep_its_dead_parent_alive(rig):
     sidecar = rig.sidecar()
     job = rig.job("""

@@ -1,5 +1,9 @@
 """The workload does the same with the probe as without it."""
 
+import time
+
+import pytest
+
 from tests.support.waiting import wait_for
 
 COMPILED = """
@@ -73,3 +77,84 @@ def test_a_census_leaves_the_interpreter_as_it_was(rig):
     job.facts()
     wait_for(lambda: sidecar.census()["total_bytes"] > 150 << 20)
     assert job.step() == {"left": 0, "interval": 0.003, "collects": False}
+
+
+@pytest.mark.parametrize("metaclass", ["type", "Hashed"])
+def test_the_heap_is_scanned_without_calling_audit_hooks_or_metaclasses(rig, metaclass):
+    """Python code in the middle of the scan would let other threads run while it holds every object."""
+    sidecar = rig.sidecar()
+    job = rig.job(f"""
+        calls = []
+        def make(name):
+            return type(name, (type,), dict(__hash__=lambda kind: calls.append("hash") or 1))
+        class Odd(metaclass={"make('Hashed')" if metaclass == "Hashed" else "type"}):
+            pass
+        odd, kept = Odd(), [block(1) for _ in range(1000)]
+        sys.addaudithook(lambda event, _: event == "builtins.id" and calls.append(event))
+        pause()
+        gc.freeze()
+        tell(ids=calls.count("builtins.id"), hashes=calls.count("hash"))
+    """)
+    job.facts()
+    assert sidecar.census()["total_bytes"] >= 1000 << 20
+    calls = job.step()
+    assert calls["ids"] < 100 and calls["hashes"] == 0
+
+
+def test_a_scan_that_overruns_its_hold_delays_no_free(rig):
+    """The hold is cut so short that this heap is to it what one of many million objects is to the real one."""
+    sidecar = rig.sidecar()
+    job = rig.job("""
+        from _allocwatch_probe import safepoint
+        safepoint._LONGEST_HOLD = 0.01
+        next(one for one in gc.get_objects() if type(one) is safepoint.SafePoint)._hold = 0.01
+        junk, failures, stop = [[] for _ in range(1_000_000)], [], False
+        def work():
+            while not stop:
+                try:
+                    most = block(6000)
+                    time.sleep(0.001)
+                    del most
+                except torch.OutOfMemoryError:
+                    failures.append(1)
+        worker = threading.Thread(target=work)
+        worker.start()
+        pause()
+        stop = True
+        worker.join()
+        tell(failures=len(failures))
+    """)
+    job.facts()
+    for _ in range(4):
+        assert "too large" in sidecar.census()["notes"][0]
+    assert job.step() == {"failures": 0}
+
+
+def test_a_workload_that_closes_every_descriptor_keeps_the_ones_it_opens_next(rig):
+    sidecar = rig.sidecar()
+    job = rig.job(
+        """
+        import pickle
+        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+        kept = torch.ones(MIB)
+        pause()
+        ours = [int(name) for name in os.listdir("/proc/self/fd") if int(name) > 2]
+        os.closerange(3, 4096)
+        log = os.open(__file__ + ".log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        for number in ours:
+            os.dup2(log, number)
+        pause()
+        if os.fork() == 0:
+            os._exit(sum(os.write(number, b"c") for number in ours) != len(ours))
+        assert os.wait()[1] == 0
+        tell(expected=len(ours) + sum(os.write(number, b"p") for number in ours), log=os.fstat(log).st_size)
+    """,
+        cuda=False,
+    )
+    job.facts()
+    sidecar.process()
+    job.step()
+    closed = time.time()
+    wait_for(lambda: (one := sidecar.process())["sample_time"] > closed + 1 and one["rss_bytes"])
+    facts = job.step()
+    assert facts["log"] == facts["expected"]

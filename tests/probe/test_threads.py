@@ -47,3 +47,20 @@ def test_state_stacks_and_labels(rig):
     after = wait_for(lambda: threads_with(slots=[], grad_enabled=True, inference_mode=False, autocast_cuda=False))
     assert after["MainThread"]["context"] == {}
     assert job.finish() == 0
+
+
+def test_the_main_thread_is_known_after_a_library_has_swapped_the_ids_of_threads(rig):
+    """As gevent does, before torch is imported."""
+    sidecar = rig.sidecar()
+    swap = """if True:
+        import _thread, threading, time
+        _thread.get_ident = threading.get_ident = lambda: 1
+        threading.main_thread()._ident = 1
+        import torch
+        kept = torch.ones(1, device="cuda")
+        for _ in range(6000):
+            time.sleep(0.01)
+    """
+    rig.python("-c", swap)
+    (thread,) = sidecar.get(f"/processes/{sidecar.process()['id']}/threads")["threads"]
+    assert thread["main"] and thread["debug_info"]["grad_enabled"]

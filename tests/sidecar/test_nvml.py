@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -68,6 +69,18 @@ def test_a_probe_is_asked_for_fewer_readings_while_reserved_bytes_are_level(rig)
     assert samples_for_each_reading() > 2
     client.growth = MIB
     assert samples_for_each_reading() < 2
+
+
+def test_another_probe_relays_when_one_hangs(rig):
+    sidecar, fault = rig.sidecar(nvml=False), rig.root / "only-the-first"
+    rig.job(HOLD, "first", env={"SIZE": "100", "GPUSIM_NVML_FAULT": str(fault)}).facts()
+    wait_for(lambda: outside(sidecar, "first"))
+    second = rig.job(HOLD, "second", env={"SIZE": "300"})
+    second.facts()
+    fault.write_text("hang")
+    time.sleep(1)  # so that the first has no reading of what follows
+    second.step()
+    wait_for(lambda: sidecar.metric("allocwatch_process_gpu_bytes", process="second") == 500 * MIB + CONTEXT)
 
 
 def isolated(user):

@@ -38,6 +38,7 @@ class World:
 
     def start(self, process, gap):
         self.taken[process].append(self.time)
+        process.pause_seconds += process.pause
         process.add_census(Census(time=self.time, pause_seconds=process.pause, scanned=True, partial=False), None)
 
     def run(self, allocated):
@@ -61,6 +62,14 @@ def test_censuses_are_mostly_skipped_while_the_floor_is_level(tmp_path):
     (growing,) = World(tmp_path, [0.02]).run(lambda rank, second: second << 22)
     (level,) = World(tmp_path, [0.02]).run(lambda rank, second: (1 + second % 3) << 30)
     assert 2 < len(level) < len(growing) / 5
+
+
+def test_the_search_for_tensors_in_a_large_heap_keeps_to_the_budget_too(tmp_path):
+    world = World(tmp_path, [0.9])
+    for process in world.taken:
+        process.listed, process.devices = False, {}
+    (looks,) = world.run(lambda rank, second: 0)
+    assert 2 < len(looks) < 0.001 * HOURS * 3600 / 0.9
 
 
 def test_requests_are_coalesced_and_spaced(rig):

@@ -208,5 +208,6 @@ def _advice(leak: Leak) -> str:
     if leak.graph_root:
         return f"If `{leak.graph_root.name}` outlives a step, call .detach() or .item() on what goes into it."
     return (
-        "No holder was named. Compare two censuses (storages/diff), or capture `memory_history` to see who allocates."
+        "No holder was named. If gc.collect() frees it, look for a reference cycle. Else compare two censuses "
+        "(storages/diff), or capture `memory_history` to see who allocates."
     )

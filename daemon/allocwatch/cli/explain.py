@@ -1,6 +1,7 @@
 """Print an incident (by default the latest) in words, from a sidecar or from --dir."""
 
 import argparse
+import os
 import sys
 import time
 from pathlib import Path
@@ -50,8 +51,10 @@ def _find(args: argparse.Namespace) -> "Incident":
 
     if args.id and args.id.endswith(".json"):
         try:
-            return files.read(Path(args.id).resolve(), Incident)
-        except (FileNotFoundError, files.UnreadableFile) as error:
+            return files.read(Path(os.path.realpath(args.id, strict=True)), Incident)
+        except OSError as error:
+            raise CommandError(f"cannot read {args.id}: {error.strerror}") from None
+        except files.UnreadableFile as error:
             raise CommandError(str(error).replace("skipped", "cannot read", 1)) from None
     client = Client(args)
     directory = client.settings.dir

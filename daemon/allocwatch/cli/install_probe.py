@@ -15,11 +15,13 @@ _SOURCE = Path(places.__file__).parent
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", metavar="DIR", type=Path)
+    parser.add_argument("directory", metavar="DIR")
 
 
 def run(args: argparse.Namespace) -> int:
-    directory = args.directory.expanduser().absolute()
+    if not args.directory.strip():
+        raise CommandError("DIR is empty", 2)
+    directory = Path(os.path.expanduser(args.directory)).absolute()
     try:
         existing = directory / "sitecustomize.py"
         if existing.exists() and PACKAGE.encode() not in existing.read_bytes():

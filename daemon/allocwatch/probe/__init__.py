@@ -8,6 +8,8 @@ import sys
 
 # Taken now, before gevent or eventlet can swap them for cooperative ones.
 from _thread import allocate_lock as allocate_lock
+from _thread import get_ident as get_ident
+from _thread import get_native_id
 from _thread import start_new_thread as start_new_thread
 
 TYPE_CHECKING = False
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _attached = False
+FIRST_THREAD = get_ident() if get_native_id() == os.getpid() else None
 
 
 def is_disabled() -> bool:

@@ -26,9 +26,9 @@ _JOIN_SECONDS = 0.4
 
 
 class Agent:
-    def __init__(self, directory: str, allocator: Allocator) -> None:
+    def __init__(self, directory: str, allocator: Allocator, forked_from: int | None = None) -> None:
         self._directory = directory
-        self._identity = Identity()
+        self._identity = Identity(forked_from)
         self._safepoint = SafePoint()
         self.nvml = NvmlRelay()
         self._sampler = Sampler(allocator, self._identity, self.nvml)
@@ -71,7 +71,6 @@ class Agent:
         self.reporter.finish(status)
         if self._link and not status:
             self._link.offer(wire.message("goodbye", clean=status == 0 or not hasattr(sys, "last_value")))
-            self._link.keep_until_exit()
 
     def abandon(self) -> None:
         """In a forked child, where the thread is gone. The inherited socket would make a dead parent look alive."""

@@ -12,10 +12,12 @@ from .allocator import Allocator, Unreadable
 from .claims import Claims
 from .holders import Walk
 from .native import Busy
+from .objects import key_of
 from .safepoint import Hold, SafePoint, Unavailable, unsupported
 from .storages import Inventory, Storage
 
 _MATERIAL = 0.02  # of all storage bytes: with more than this unnamed, libraries' globals are searched too
+_SCAN_SHARE = 0.8  # of the time allowed
 _OOM_HOLDERS = 10
 
 
@@ -76,15 +78,14 @@ class CensusTaker:
     def threads(self, patience: float) -> dict[str, Any]:
         """Threads alone. A main thread that is asleep gets `patience` to wake and read its own state."""
         self._safepoint.refresh_main(patience)
-        return self._safepoint.run(lambda hold: threads.snapshot(hold, self._safepoint), 1, tensors=False)
+        return self._safepoint.run(lambda hold: threads.snapshot(self._safepoint), 1, tensors=False)
 
     def _read(self, hold: Hold) -> _Reading:
         reading = _Reading(scanned=True, searched_in_vain=self._searched_in_vain)
         self._read_allocator(reading, threads_held=True)
-        reading.threads = threads.snapshot(hold, self._safepoint)
+        reading.threads = threads.snapshot(self._safepoint)
         with torchapi.no_torch_function():
             _read_tensors(reading, hold)
-            hold.frames.clear()
             reading.inventory.read_sparse()
         self._searched_in_vain = reading.searched_in_vain
         if reading.inventory.skipped:
@@ -110,17 +111,18 @@ class CensusTaker:
 
 def _read_tensors(reading: _Reading, hold: Hold) -> None:
     """Every reference to a tensor dies with this function's frame."""
-    tensors, modules, optimizers = heap.scan()
-    if time.monotonic() > hold.deadline:  # the GIL may have changed hands already
+    scanned = heap.scan(hold.start + _SCAN_SHARE * (hold.deadline - hold.start))
+    if scanned is None:
         reading.notes.append("no tensor was looked at: the heap is too large to scan in the time allowed")
         reading.scanned, reading.late = False, True
         return
+    tensors, modules, optimizers = scanned
     held = _held_by_python(tensors)
     # Older versions let the collector find a tensor that another thread is destroying.
     found = Claims([tensor for tensor in tensors if torchapi.use_count_of(tensor)])
     remaining = hold.deadline - time.monotonic()
     walk = Walk(found, set(held), hold.deadline - 0.6 * remaining)
-    walk.run(hold, modules, optimizers)
+    walk.run(modules, optimizers)
     unnamed = _unnamed_bytes(found, held)
     if unnamed > 2 * reading.searched_in_vain:
         walk.search_libraries()
@@ -145,10 +147,12 @@ def _held_by_python(tensors: list[Any]) -> set[int]:
     In older versions that wrapper is no use of the tensor, which tells for sure only of a base that views alone use.
     """
     ours = next(map(sys.getrefcount, [object()]))
-    counts = [*zip(map(id, tensors), map(sys.getrefcount, tensors), map(torchapi.use_count_of, tensors), strict=True)]
+    counts = [
+        *zip(map(key_of, tensors), map(sys.getrefcount, tensors), map(torchapi.use_count_of, tensors), strict=True)
+    ]
     if torchapi.wrapper_always_counts:
         return {key for key, references, uses in counts if references - ours > (uses > 1)}
-    views = Counter(map(id, map(torchapi.base_of, tensors)))  # after the counts, which this changes
+    views = Counter(map(key_of, map(torchapi.base_of, tensors)))  # after the counts, which this changes
     return {key for key, references, uses in counts if references - ours > 1 or uses > views[key]}
 
 

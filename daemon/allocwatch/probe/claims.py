@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .objects import key_of
+
 UNNAMED = "(unnamed)"
 
 # Where tensors of several kinds share a storage, the lowest rank names it.
@@ -14,13 +16,13 @@ CATEGORIES = (
 
 class Claims:
     def __init__(self, tensors: list[Any]) -> None:
-        self.tensors = {id(tensor): tensor for tensor in tensors}
+        self.tensors = {key_of(tensor): tensor for tensor in tensors}
         self.labels: dict[int, tuple[int, str]] = {}
         self.graph_roots: dict[str, int] = {}  # by holder: the size of a tensor through which it keeps a graph
 
     def add(self, tensor: object, rank: int, holder: str) -> bool:
         """True if this is the first claim on the tensor."""
-        key = id(tensor)
+        key = key_of(tensor)
         before = self.labels.get(key)
         if before is None or rank < before[0]:
             self.tensors[key] = tensor
@@ -28,4 +30,4 @@ class Claims:
         return before is None
 
     def holder(self, tensor: object) -> str:
-        return self.labels.get(id(tensor), (UNKNOWN, UNNAMED))[1]
+        return self.labels.get(key_of(tensor), (UNKNOWN, UNNAMED))[1]

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import claims, objects, torchapi
 from .claims import Claims
+from .objects import key_of
 
 
 def claim_gradients(found: Claims) -> None:
@@ -28,11 +29,11 @@ def claim_saved(found: Claims, deadline: float) -> bool:
     walk = _GraphWalk(found, deadline)
     outputs = [(tensor, _node_of(tensor)) for tensor in found.tensors.values() if not _is_leaf(tensor)]
     # Named ones first, and the oldest of those: a graph carried from step to step belongs to what carries it.
-    outputs.sort(key=lambda output: (id(output[0]) not in found.labels, torchapi.sequence_number(output[1])))
+    outputs.sort(key=lambda output: (key_of(output[0]) not in found.labels, torchapi.sequence_number(output[1])))
     for tensor, node in outputs:
         holder = found.holder(tensor)
         found.add(tensor, claims.ACTIVATION, holder)
-        if node is None or id(node) in walk.seen:
+        if node is None or key_of(node) in walk.seen:
             continue
         if walk.run(node, holder) and holder != claims.UNNAMED and type(tensor) is torchapi.torch.Tensor:
             with suppress(RuntimeError):
@@ -68,16 +69,16 @@ class _GraphWalk:
     def run(self, root: object, holder: str) -> bool:
         """True if this graph still holds saved tensors, or may: some versions do not show them."""
         saves = not torchapi.shows_saved_tensors
-        self.seen[id(root)] = root
+        self.seen[key_of(root)] = root
         pending = [root]
         while pending and monotonic() <= self._deadline:
             node = pending.pop()
-            next_functions, saved, fields = self._readers.get(id(type(node))) or self._learn(type(node))
+            next_functions, saved, fields = self._readers.get(key_of(type(node))) or self._learn(type(node))
             try:
                 kept = [*fields.of(node).values()]  # what a custom Function put on its ctx
                 for following, _ in next_functions(node):
-                    if following is not None and id(following) not in self.seen:
-                        self.seen[id(following)] = following
+                    if following is not None and key_of(following) not in self.seen:
+                        self.seen[key_of(following)] = following
                         pending.append(following)
                 for read in saved:
                     slots = read(node)
@@ -100,7 +101,7 @@ class _GraphWalk:
         saved = [
             get for name, get in getters.items() if name.startswith("_raw_saved_") and torchapi.shows_saved_tensors
         ]
-        readers = self._readers[id(kind)] = (getters.get("next_functions", _no_edges), saved, objects.Fields(kind))
+        readers = self._readers[key_of(kind)] = (getters.get("next_functions", _no_edges), saved, objects.Fields(kind))
         return readers
 
 

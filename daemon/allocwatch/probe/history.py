@@ -3,12 +3,12 @@
 import json
 import os
 import time
-from _thread import RLock, get_ident
+from _thread import RLock
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from . import torchapi
+from . import get_ident, torchapi
 from .allocator import Allocator, Unreadable
 from .history_setting import FILE, VARIABLE, parse_entries
 from .native import Busy

@@ -14,7 +14,7 @@ from typing import Any
 
 from . import claims, heap, objects, roots, torchapi
 from .claims import Claims
-from .safepoint import Hold
+from .objects import key_of
 
 _Entry = tuple[Any, str, int, bool]  # an object, its name, the rank of its tensors, and whether it is one of many
 _Visit = Callable[["Walk", Any, str, int, bool], None]
@@ -45,21 +45,21 @@ class Walk:
         self._barren = 0
         self.late = False
 
-    def run(self, hold: Hold, modules: list[Any], optimizers: list[Any]) -> None:
-        variables = [*roots.of_modules(users=True), *roots.of_frames(hold.frames, users=True)]
+    def run(self, modules: list[Any], optimizers: list[Any]) -> None:
+        variables = [*roots.of_modules(users=True), *roots.of_frames(users=True)]
         self._start_models(modules, variables)
         for optimizer in optimizers:
             self._push(optimizer, "", claims.NAMED)
         self._drain(len(self._queue))  # parameters and optimizer state come before any early end
         self._stage(variables)
         if self._has_work():
-            self._stage(roots.of_frames(hold.frames, users=False))
+            self._stage(roots.of_frames(users=False))
 
     def search_libraries(self) -> None:
         """Slow, so kept for when much is still unnamed."""
         holds_tensors = (list, dict, deque, torchapi.TensorBase)
-        kinds = set().union(*map(objects.descendants, holds_tensors))
-        self._stage(variable for variable in roots.of_modules(users=False) if id(type(variable[2])) in kinds)
+        kinds = set().union(*map(objects.family, holds_tensors))
+        self._stage(variable for variable in roots.of_modules(users=False) if key_of(type(variable[2])) in kinds)
 
     def _has_work(self) -> bool:
         return (bool(self._wanted) or self._exhaustive) and not self.late
@@ -87,7 +87,7 @@ class Walk:
             self._barren += 1
             count = count and count - 1
             try:
-                self._visits[id(type(value))](self, value, name, rank, many)  # type: ignore[misc]
+                self._visits[key_of(type(value))](self, value, name, rank, many)  # type: ignore[misc]
             except (TypeError, AttributeError, ValueError):  # half built, or not what its class suggests
                 continue
             finally:
@@ -100,36 +100,38 @@ class Walk:
     def _push(self, value: object, name: str, rank: int, many: bool = False) -> None:
         kind = type(value)
         try:
-            visit = self._visits[id(kind)]
+            visit = self._visits[key_of(kind)]
         except KeyError:
-            visit = self._visits[id(kind)] = _visit_for(kind)
+            visit = self._visits[key_of(kind)] = _visit_for(kind)
         if visit is Walk._tensor:
             self._tensor(value, name, rank, many)
-        elif visit and id(value) not in self._seen and len(name) < _MAX_NAME:
-            self._seen[id(value)] = value
+        elif visit and key_of(value) not in self._seen and len(name) < _MAX_NAME:
+            self._seen[key_of(value)] = value
             self._queue.append((value, name, rank, many))
 
     def _attributes(self, instance: object) -> dict[Any, Any]:
         return self._fields_of(type(instance)).of(instance)
 
     def _fields_of(self, kind: type) -> objects.Fields:
-        fields = self._fields.get(id(kind))
+        fields = self._fields.get(key_of(kind))
         if fields is None:
-            fields = self._fields[id(kind)] = objects.Fields(kind)
+            fields = self._fields[key_of(kind)] = objects.Fields(kind)
         return fields
 
     def _start_models(self, modules: list[Any], variables: list[roots.Variable]) -> None:
         """A model is a module inside no other. It goes by its variable or attribute, or else by its class."""
-        children = {id(child) for module in modules for _, child in _items(self._attributes(module).get("_modules"))}
-        models = {id(module): module for module in modules if id(module) not in children}
+        children = {
+            key_of(child) for module in modules for _, child in _items(self._attributes(module).get("_modules"))
+        }
+        models = {key_of(module): module for module in modules if key_of(module) not in children}
         names = [(name, value) for _, name, value in variables if name != "self"]
-        if not models.keys() <= {id(value) for _, value in names}:
+        if not models.keys() <= {key_of(value) for _, value in names}:
             for _, _, value in variables:
                 if _visit_for(type(value)) is Walk._instance:
                     names += _items(self._attributes(value))[: 8 * _FEW]
         names += [(objects.name_of(type(model)), model) for model in models.values()]
         for name, value in names:
-            if id(value) in models and type(name) is str:
+            if key_of(value) in models and type(name) is str:
                 self._push(value, name, claims.NAMED)
 
     # One visit for each kind of object.
@@ -138,7 +140,7 @@ class Walk:
         if rank > claims.LOOSE_PARAMETER and objects.inherits(_Parameter, type(tensor)):
             rank = claims.LOOSE_PARAMETER
         if self._claims.add(tensor, rank, _without_indexes(name[:_MAX_NAME])):
-            self._wanted.discard(id(tensor))
+            self._wanted.discard(key_of(tensor))
             self._barren = min(self._barren, 0)
             if rank <= claims.LOOSE_PARAMETER:  # frameworks hang master copies and gradient buffers on these
                 self._push_fields(self._attributes(tensor), name, claims.NAMED)
@@ -152,8 +154,8 @@ class Walk:
                     if type(key) is str:
                         self._push(tensor, f"{name}.{key}", field_rank)
             for key, child in _items(fields.get("_modules")):
-                if type(key) is str and id(child) not in self._seen and objects.inherits(heap.Module, type(child)):
-                    self._seen[id(child)] = child
+                if type(key) is str and key_of(child) not in self._seen and objects.inherits(heap.Module, type(child)):
+                    self._seen[key_of(child)] = child
                     pending.append((child, f"{name}.{key}"))
             for key, value in fields.items():
                 # Most of a module's attributes are numbers and empty tables of hooks.

@@ -18,7 +18,8 @@ _MAX_NUMBERED_CHILD = 64  # a job that starts children without end must not make
 
 
 class Identity:
-    def __init__(self) -> None:
+    def __init__(self, forked_from: int | None) -> None:
+        self._forked_from = forked_from
         self.id = os.urandom(8).hex()
         self._rank: int | None = None
         self._is_launcher = any(os.path.basename(word) in _LAUNCHERS for word in sys.orig_argv[1:4])
@@ -39,6 +40,10 @@ class Identity:
         else:
             name = (name or _program()[:100]) + _child_suffix()
         return {**self._fixed, "name": name, "rank": self._rank}
+
+    def shares_heap(self) -> bool:
+        """Forked, from a parent that still runs. A census would make it copy the pages of all their objects."""
+        return os.getppid() == self._forked_from
 
     def is_helper(self) -> bool:
         """A launcher, or a worker of a DataLoader or a pool, unless it uses CUDA."""

@@ -1,9 +1,10 @@
 """`allocwatch.context`: each thread's stack of the user's labels."""
 
 import sys
-from _thread import get_ident
 from contextlib import AbstractContextManager, nullcontext
 from math import isfinite
+
+from . import get_ident
 
 MAX_DEPTH = 32
 MAX_LABELS = 32

@@ -41,12 +41,13 @@ class _Process:
 
     def _after_fork(self) -> None:
         with suppress(Exception):
-            inherited, self._agent, self._pid = self._agent, None, os.getpid()
-            background.OURS.clear()
+            inherited, self._agent = self._agent, None
+            parent, self._pid = self._pid, os.getpid()
+            background.after_fork()
             if inherited:
                 inherited.abandon()
             if inherited and not torchapi.is_in_bad_fork():  # else it can never use CUDA
-                agent = Agent(self._directory, self._allocator)
+                agent = Agent(self._directory, self._allocator, parent)
                 agent.start(_FORK_DELAY)
                 self._agent = agent
 
@@ -69,6 +70,7 @@ class _Process:
             finally:
                 hard_exit(status)
 
+        say_goodbye_and_exit.__module__ = "os"  # where pickle must find it
         os._exit = say_goodbye_and_exit
 
 

@@ -6,27 +6,35 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import allocate_lock, places, wire
+from .descriptors import Descriptor
 
 _TICK_SECONDS = 1.5  # no call blocks for longer; over the default interval, so it seldom runs out
 _SAMPLE_REQUEST = wire.frame(wire.SAMPLE)
+
+
+class _Borrowed(socket):
+    """It never closes its descriptor, so at exit the sidecar sees the end only when the process has really ended."""
+
+    def __del__(self) -> None:
+        self.detach()
 
 
 class Link:
     def __init__(self, directory: str) -> None:
         if directory == places.default_directory():
             places.require_own(directory)
-        self._socket = socket(AF_UNIX, SOCK_STREAM)
         self._sending = allocate_lock()
-        self._received = b""
+        self._received = self._unsent = b""
         self._interrupted = False
+        self._descriptor = Descriptor(socket(AF_UNIX, SOCK_STREAM).detach())
+        self._socket, self._patient = (_Borrowed(AF_UNIX, SOCK_STREAM, 0, self._descriptor.number) for _ in range(2))
         try:
             self._socket.settimeout(0)
-            self._socket.connect(os.path.join(directory, places.SOCKET))
             # With a timeout, Python waits in poll. A blocking recv would also wake whenever the sidecar reads.
-            self._patient = socket(AF_UNIX, SOCK_STREAM, 0, os.dup(self._socket.fileno()))
             self._patient.settimeout(_TICK_SECONDS)
+            self._socket.connect(os.path.join(directory, places.SOCKET))
         except OSError:
-            self._socket.close()
+            self.close()
             raise
 
     def receive(self, steady_sample: Callable[[], bytes] | None) -> tuple[int, bytes] | None:
@@ -54,7 +62,7 @@ class Link:
     def send(self, data: bytes) -> None:
         """From the probe's thread. It outwaits a stopped sidecar: hanging up would look like this process's death."""
         with self._sending:
-            sender = self._socket
+            sender, data, self._unsent = self._socket, self._unsent + data, b""
             while data:
                 try:
                     data = data[sender.send(data, MSG_NOSIGNAL) :]  # the workload may not ignore SIGPIPE
@@ -65,11 +73,13 @@ class Link:
                         raise
 
     def offer(self, data: bytes) -> bool:
-        """From a workload's thread, which must not wait for the sidecar. For what fits the socket's buffer."""
+        """From a workload's thread, which must not wait for the sidecar. True if all of it was sent."""
         if not self._sending.acquire(timeout=0.05):
             return False
         try:
-            return self._socket.send(data, MSG_NOSIGNAL) == len(data)
+            if not self._unsent:  # else the probe's thread has yet to finish a frame
+                self._unsent = data[self._socket.send(data, MSG_NOSIGNAL) :]
+            return not self._unsent
         except OSError:
             return False
         finally:
@@ -81,12 +91,7 @@ class Link:
         with suppress(OSError):
             self._socket.shutdown(SHUT_RD)
 
-    def keep_until_exit(self) -> None:
-        """Let the kernel close it, so that the sidecar sees the end only when the process has really ended."""
+    def close(self) -> None:
         self._socket.detach()
         self._patient.detach()
-
-    def close(self) -> None:
-        for end in (self._socket, self._patient):
-            with suppress(OSError):
-                end.close()
+        self._descriptor.close()

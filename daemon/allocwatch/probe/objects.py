@@ -6,6 +6,7 @@ from contextlib import suppress
 from types import CellType, FrameType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+key_of = object.__hash__  # as unique as `id`, which would call the workload's audit hooks
 name_of = type.__dict__["__name__"].__get__
 namespace_of = type.__dict__["__dict__"].__get__
 mro_of = type.__dict__["__mro__"].__get__
@@ -21,16 +22,22 @@ def module_of(kind: type) -> str:
     return module if type(module) is str else ""
 
 
-def descendants(base: type) -> set[int]:
-    """The ids of a class and of all its subclasses."""
-    found, pending = {id(base)}, [base]
+def family(base: type) -> dict[int, type]:
+    """A class and all its subclasses, by their keys."""
+    found, pending = {key_of(base): base}, [base]
     while pending:
         subclasses: list[type] = type.__subclasses__(pending.pop())
         for kind in subclasses:
-            if id(kind) not in found:
-                found.add(id(kind))
+            if (key := key_of(kind)) not in found:
+                found[key] = kind
                 pending.append(kind)
     return found
+
+
+def classes_hash_plainly() -> bool:
+    """Whether any class can be looked up in a set without running a metaclass's code."""
+    bases = (base for metaclass in family(type).values() for base in mro_of(metaclass) if base is not object)
+    return not any("__hash__" in namespace_of(base) or "__eq__" in namespace_of(base) for base in bases)
 
 
 class Fields:

@@ -5,13 +5,14 @@ import os
 import threading
 import time
 import traceback
-from _thread import RLock, get_ident
+from _thread import RLock
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 from typing import IO, Any
 
-from . import profile_options, torchapi
+from . import get_ident, profile_options, torchapi
+from .background import main_ident
 from .capture_job import TICK, Job, Refused, explain
 from .history_setting import MAX_FILE_BYTES
 from .profile_budget import Budget
@@ -88,7 +89,7 @@ class ProfileJob(Job):
         super()._run()
         while ProfileJob.holder is self and self._session and self._session.thread is not None:
             points.renew()
-            if self._session.thread == threading.main_thread().ident and not theirs.threads:
+            if self._session.thread == main_ident() and not theirs.threads:
                 points.call_main()
             time.sleep(TICK)
         self._let_go()
@@ -124,7 +125,7 @@ class ProfileJob(Job):
                 self._fault += f" when {self._cut}" if self._cut else f" within {_STOP_SECONDS} s"
                 return
             points.renew()
-            if self._due and session.thread == threading.main_thread().ident:
+            if self._due and session.thread == main_ident():
                 points.call_main()
             time.sleep(TICK)
 
@@ -185,14 +186,14 @@ class ProfileJob(Job):
             return False
         if point == "instruction" and waited < (_ANY_INSTRUCTION_AFTER if self._alone else _INSIDE_AFTER):
             return False
-        on_main = get_ident() == threading.main_thread().ident
+        on_main = get_ident() == main_ident()
         return (on_main or waited > _OTHER_THREAD_AFTER) and not torchapi.is_capturing_graph()
 
     def _start(self, session: Session) -> None:
         self._closed = True
         if theirs.threads or torchapi.profiler_is_on():
             raise Refused(_THEIRS)
-        if get_ident() != threading.main_thread().ident:
+        if get_ident() != main_ident():
             self._local.end = _AtThreadEnd(self._on_thread_end)
         self._facts["thread"] = threading.current_thread().name[:256]
         session.start()

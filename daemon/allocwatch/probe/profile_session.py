@@ -5,12 +5,11 @@ import gc
 import os
 import shutil
 import tempfile
-from _thread import get_ident
 from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
-from . import places, torchapi
+from . import get_ident, places, torchapi
 from .atomic import steps
 from .capture_job import Refused
 

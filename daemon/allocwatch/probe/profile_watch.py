@@ -1,10 +1,9 @@
 """Notices the workload's own profiler, from its warm-up on, which no flag of torch's shows."""
 
-from _thread import get_ident
 from collections.abc import Callable
 from typing import Any
 
-from . import torchapi
+from . import get_ident, torchapi
 
 
 class _Watch:

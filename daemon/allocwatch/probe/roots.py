@@ -4,11 +4,11 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from . import objects
-from .safepoint import outward
+from .safepoint import innermost_frames, outward
 
 Variable = tuple[str, str, object]  # its scope as a prefix, its name, its value
 
@@ -21,9 +21,9 @@ def is_users(file: object) -> bool:
     return type(file) is str and "-packages/" not in file and not file.startswith(_NOT_THE_USERS)
 
 
-def of_frames(frames: dict[int, FrameType], *, users: bool) -> Iterator[Variable]:
+def of_frames(*, users: bool) -> Iterator[Variable]:
     """Outermost first: a caller's name for a thing outlasts its callee's."""
-    for innermost in frames.values():
+    for innermost in innermost_frames().values():
         for frame in reversed(list(outward(innermost))):
             code = frame.f_code
             if is_users(code.co_filename) == users and not code.co_filename.startswith(_HERE):

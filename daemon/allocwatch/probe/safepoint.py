@@ -8,7 +8,6 @@ not release it: no I/O, no operator, and no last reference to a tensor dropped.
 import gc
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from opcode import opmap
 from types import FrameType
 from typing import TypeVar
 
-from . import allocate_lock, background, start_new_thread
+from . import allocate_lock, background, get_ident, start_new_thread
+from .background import main_ident
 from .mainthread import MainThread
 from .native import Busy
 
@@ -35,7 +35,6 @@ class Unavailable(Exception):
 
 @dataclass
 class Hold:
-    frames: dict[int, FrameType]  # each thread's innermost
     start: float
     deadline: float
 
@@ -46,6 +45,11 @@ def unsupported() -> str | None:
     if sys.version_info[:3] == (3, 11, 0):
         return "Python 3.11.0 shows other threads frames that it is freeing"
     return "this Python is free-threaded" if "t" in sys.abiflags else None
+
+
+def innermost_frames() -> dict[int, FrameType]:
+    """Of the workload's threads. Do not keep them: a frame that is held keeps its locals after it has returned."""
+    return {thread: frame for thread, frame in sys._current_frames().items() if thread not in background.OURS}
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -113,7 +117,7 @@ class SafePoint:
         self.main.release()
 
     def _attempt(self, work: Callable[[Hold], _R], tensors: bool, in_own_backward: bool) -> tuple[_R] | str:
-        on_main = threading.get_ident() == threading.main_thread().ident
+        on_main = get_ident() == main_ident()
         start = None
         try:
             self._interval = sys.getswitchinterval()
@@ -125,13 +129,8 @@ class SafePoint:
             self._collecting = gc.isenabled()
             gc.disable()
             start = time.monotonic()
-            hold = Hold(sys._current_frames(), start, start + _WORK_SHARE * self._hold)
-            try:
-                for ours in background.OURS:
-                    hold.frames.pop(ours, None)
-                return (tensors and _hazard(hold.frames, in_own_backward)) or (work(hold),)
-            finally:
-                hold.frames.clear()
+            hazard = tensors and _hazard(innermost_frames(), in_own_backward)
+            return hazard or (work(Hold(start, start + _WORK_SHARE * self._hold)),)
         except Busy:
             return "the allocator's lock is held"
         except Exception as error:  # its traceback holds tensors, and must be gone before the workload goes on

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import torchapi, wire
 from .allocator import Allocator, flatten
+from .descriptors import Descriptor
 from .device import DeviceReader, Shortcut
 from .identity import Identity
 from .relay import NvmlRelay
@@ -23,13 +24,14 @@ class Sampler:
     def __init__(self, allocator: Allocator, identity: Identity, nvml: NvmlRelay) -> None:
         self.storage_errors = 0
         self._allocator, self._identity, self._nvml = allocator, identity, nvml
-        self._statm = -1
-        with suppress(OSError):
-            self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+        self._statm: Descriptor | None = None
         self.restart(guarded=False)
 
     def restart(self, *, guarded: bool) -> None:
         """Begin anew, for a sidecar that knows nothing yet."""
+        self.close()  # the workload may have, along with the link
+        with suppress(OSError):
+            self._statm = Descriptor(os.open("/proc/self/statm", os.O_RDONLY))
         self._guarded = guarded
         self._readers: list[DeviceReader] = []
         self._unused: list[int] | None = None
@@ -45,13 +47,14 @@ class Sampler:
         self._steady_until = self._glance_at = 0.0
 
     def close(self) -> None:
-        with suppress(OSError):
-            os.close(self._statm)
+        statm, self._statm = self._statm, None
+        if statm:
+            statm.close()
 
     def rss(self) -> int | None:
         try:
-            return int(os.pread(self._statm, 64, 0).split(None, 2)[1]) * _PAGE
-        except OSError:
+            return int(os.pread(self._statm.number, 64, 0).split(None, 2)[1]) * _PAGE if self._statm else None
+        except (OSError, ValueError, IndexError):
             return None
 
     def sample(self) -> bytes:
@@ -137,6 +140,7 @@ class Sampler:
         before, self._facts = self._facts, {
             "process": self._identity.describe(),
             "helper": self._identity.is_helper(),
+            "shares_heap": self._identity.shares_heap(),
             "allocator": self._allocator.describe() if self._readers else None,
             "host_keys": self._host_keys,
             "storage_errors": self.storage_errors,

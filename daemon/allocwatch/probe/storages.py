@@ -8,6 +8,7 @@ from typing import Any
 from . import claims, objects, torchapi
 from .claims import Claims
 from .graphs import tensors_in
+from .objects import key_of
 
 MAX_STORAGES = 2000  # listed one by one; totals cover all
 _MAX_SHAPES = 4
@@ -44,7 +45,7 @@ class Inventory:
         self._unwrap(found)
         tensors = found.tensors
         # A view keeps its full-size base in C++. That the base exists does not mean that anything can reach it.
-        bases = {id(base) for tensor in tensors.values() if (base := torchapi.base_of(tensor)) is not None}
+        bases = {key_of(base) for tensor in tensors.values() if (base := torchapi.base_of(tensor)) is not None}
         handles: dict[Storage, Any] = {}
         in_time = True
         for number, (key, tensor) in enumerate(tensors.items()):
@@ -69,12 +70,12 @@ class Inventory:
 
     def _wrapper_fields(self, kind: type) -> objects.Fields | None:
         """For a subclass with `__torch_dispatch__`, whose size may be Python code and whose storage a phantom."""
-        if id(kind) not in self._wrappers:
+        if key_of(kind) not in self._wrappers:
             mro = objects.mro_of(kind)
             own = (base for base in mro if base is not torchapi.torch.Tensor and base is not torchapi.TensorBase)
             dispatches = any("__torch_dispatch__" in objects.namespace_of(base) for base in own)
-            self._wrappers[id(kind)] = objects.Fields(kind) if dispatches else None
-        return self._wrappers[id(kind)]
+            self._wrappers[key_of(kind)] = objects.Fields(kind) if dispatches else None
+        return self._wrappers[key_of(kind)]
 
     def _unwrap(self, found: Claims) -> None:
         """DTensor and its like keep their data in inner tensors, which take the wrapper's label."""
@@ -82,7 +83,7 @@ class Inventory:
         for wrapper, depth in pending:
             fields = self._wrapper_fields(type(wrapper))
             if fields and depth < 4:
-                rank, holder = found.labels.get(id(wrapper), (claims.UNKNOWN, claims.UNNAMED))
+                rank, holder = found.labels.get(key_of(wrapper), (claims.UNKNOWN, claims.UNNAMED))
                 for inner in tensors_in(fields.of(wrapper).values(), 1):
                     found.add(inner, rank, holder)
                     pending.append((inner, depth + 1))

@@ -9,28 +9,30 @@ from itertools import islice
 from types import CodeType, FrameType
 from typing import Any
 
-from . import labels, mainthread, objects
-from .safepoint import Hold, SafePoint, outward
+from . import get_ident, labels, mainthread, objects
+from .background import main_ident
+from .safepoint import SafePoint, innermost_frames, outward
 
 MAX_THREADS = 128
 MAX_FRAMES = 64
 _HERE = os.path.dirname(__file__)
 
 
-def snapshot(hold: Hold, safepoint: SafePoint) -> dict[str, Any]:
-    main = threading.main_thread().ident
+def snapshot(safepoint: SafePoint) -> dict[str, Any]:
+    """Only at a safe point."""
+    main, frames = main_ident(), innermost_frames()
     return {
         "time": time.time(),
         "threads": [
-            _describe(thread, hold.frames[thread], safepoint.main.debug_info() if thread == main else None)
-            for thread in sorted(hold.frames, key=lambda thread: thread != main)[:MAX_THREADS]
+            _describe(thread, frames[thread], safepoint.main.debug_info() if thread == main else None)
+            for thread in sorted(frames, key=lambda thread: thread != main)[:MAX_THREADS]
         ],
     }
 
 
 def own() -> dict[str, Any]:
     """The calling thread needs no safe point to look at itself."""
-    return _describe(threading.get_ident(), sys._getframe(), mainthread.own_debug_info())
+    return _describe(get_ident(), sys._getframe(), mainthread.own_debug_info())
 
 
 def stack(innermost_first: Iterable[tuple[CodeType, int | None]]) -> list[dict[str, Any]]:
@@ -44,10 +46,10 @@ def stack(innermost_first: Iterable[tuple[CodeType, int | None]]) -> list[dict[s
 def _describe(thread: int, innermost: FrameType, debug_info: dict[str, Any] | None) -> dict[str, Any]:
     known = threading._active.get(thread)  # type: ignore[attr-defined]
     name = objects.attributes(known).get("_name") if known is not None else None
-    context_stack = labels.stack_of(thread)
+    context_stack, is_main = labels.stack_of(thread), thread == main_ident()
     return {
-        "name": name[:256] if type(name) is str else f"native thread {thread}",
-        "main": thread == threading.main_thread().ident,
+        "name": name[:256] if type(name) is str else "MainThread" if is_main else f"native thread {thread}",
+        "main": is_main,
         "stack": stack((frame.f_code, frame.f_lineno) for frame in outward(innermost)),
         "context": {key: value for entry in context_stack for key, value in entry.items()},
         "context_stack": context_stack,

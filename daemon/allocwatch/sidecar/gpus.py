@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from ..analysis import matching
 from ..analysis.records import Card, NvmlReading
@@ -42,6 +43,7 @@ class Gpus:
         self._rest_seconds = min(_MOST_SKIPPED * self._period, max(settings.trend_window / 100 - self._period, 0))
         self._own: Reading | None = None
         self._relayed: dict[str, Reading] = {}  # by process: each may see only its own cards
+        self._first_asked: WeakKeyDictionary[Process, float] = WeakKeyDictionary()
         self._asking: dict[str, asyncio.Task[None]] = {}
 
     def readings(self) -> list[Reading]:
@@ -106,12 +108,16 @@ class Gpus:
         covered = {uuid for reading in self.readings() if reading.source == "sidecar" for uuid in reading.cards}
         live = [process for process in self._registry.running() if process.state == "live"]
         relayed, self._relayed = self._relayed, {}
+        now = self._clock.now()
+        oldest = now - self._fresh_seconds - self._rest_seconds
         for process in live:
             own = {device.layout.info.uuid or "" for device in process.devices.values()}
             last = relayed.get(process.id)
             if own <= covered:
                 continue
-            covered |= last.cards.keys() if last else own
+            self._first_asked.setdefault(process, now)
+            if (last.ended if last else self._first_asked[process]) >= oldest:  # else its NVML hangs: try another's too
+                covered |= last.cards.keys() if last else own
             if last:
                 self._relayed[process.id] = last
             if (last is None or self._is_due(last)) and process.id not in self._asking:

@@ -44,6 +44,7 @@ class Layout(Record):
     type: Literal["layout"]
     process: Identity
     helper: bool = False
+    shares_heap: bool = False
     allocator: Allocator | None = None
     host_keys: _Keys = []
     devices: Annotated[list[DeviceLayout], Field(max_length=64)] = []

@@ -32,6 +32,7 @@ class Process:
         self.peer_pid = 0
         self.listed = False  # it has had something to report
         self.helper = False
+        self.shares_heap = False
         self.started = self.heard = clock.now()
         self.sampled: float | None = None
         self.ended: float | None = None
@@ -76,6 +77,7 @@ class Process:
             raise ProtocolError("a layout names a device twice")
         self.identity = layout.process.model_copy(update={"id": self.id})
         self.helper, self.allocator, self._host_keys = layout.helper, layout.allocator, layout.host_keys
+        self.shares_heap = layout.shares_heap
         known, self.devices = self.devices, {}
         for described in layout.devices:
             name = described.info.device

@@ -16,6 +16,7 @@ _FIRST_AFTER = 3  # seconds on CUDA
 _LONGEST_LEVEL_RUN = 16  # periods in a row that may be skipped
 _LEVEL_BYTES, _LEVEL_SHARE = 1 << 20, 0.005
 _LONGEST_SEARCH_GAP = 120
+_SEARCH_ALLOWANCE = 1  # seconds of pauses, after which the search keeps to the budget too
 
 
 @dataclass
@@ -61,8 +62,7 @@ class Schedule:
                 established.append((process, plan))
             elif self._first_is_due(process, plan):
                 self._start(process, plan, _levels(process))
-        costs = [one.census.pause_seconds + one.census.cpu_seconds for one, _ in established if one.census]
-        period = period_for(max(costs, default=0))
+        period = period_for(max((_cost(one) for one, _ in established), default=0))
         if before // period == now // period:
             return
         rested = [(one, plan, _levels(one)) for one, plan in established if self._clock.now() - plan.last > period - 1]
@@ -81,12 +81,20 @@ class Schedule:
         waited = self._clock.now() - plan.last
         if plan.on_cuda:
             return waited >= _FIRST_AFTER - 0.5
+        if process.shares_heap and process.identity.rank is None:
+            return False
+        if process.pause_seconds > _SEARCH_ALLOWANCE and waited < SPACING * _cost(process):
+            return False
         return waited >= min(1.5**plan.taken, _LONGEST_SEARCH_GAP) - 0.5
 
     def _start(self, process: Process, plan: _Plan, levels: list[int]) -> None:
         plan.last, plan.levels = self._clock.now(), levels
         plan.taken = min(plan.taken + 1, 32)
         self._censuses.start(process, 0)
+
+
+def _cost(process: Process) -> float:
+    return process.census.pause_seconds + process.census.cpu_seconds if process.census else 0
 
 
 def _levels(process: Process) -> list[int]:
