@@ -77,8 +77,15 @@ def test_nothing_grows(rig):
     assert wait_for(back_to_the_start)
     assert sidecar.findings() == [] and sidecar.get("/status")["problems"] == []
     assert steady.popen.poll() is None and "allocwatch" not in steady.stderr + workers.job.stderr
-    sixth = len(readings) // 6
-    for name in before if LONG else ():
-        medians = [statistics.median(one[name] for one in readings[n * sixth :][:sixth]) for n in range(6)]
-        print(name, [round(value / MIB, 1) if "RSS" in name else value for value in medians])
-        assert medians[-1] <= 1.03 * medians[2]
+    if LONG:
+        sixth = len(readings) // 6
+        sixths = [readings[n * sixth :][:sixth] for n in range(6)]
+        # The counts go up and down with each worker, so it is their floor that must be flat.
+        floors = {name: [min(one[name] for one in part) for part in sixths] for name in before if "RSS" not in name}
+        sizes = {
+            name: [round(statistics.median(one[name] for one in part) / MIB, 1) for part in sixths]
+            for name in before.keys() - floors.keys()
+        }
+        print(floors, sizes)
+        assert all(values[-1] <= values[2] for values in floors.values())
+        assert all(values[-1] <= 1.03 * values[2] for values in sizes.values())
