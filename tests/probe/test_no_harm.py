@@ -158,3 +158,19 @@ def test_a_workload_that_closes_every_descriptor_keeps_the_ones_it_opens_next(ri
     wait_for(lambda: (one := sidecar.process())["sample_time"] > closed + 1 and one["rss_bytes"])
     facts = job.step()
     assert facts["log"] == facts["expected"]
+
+
+def test_an_oom_report_keeps_no_frame_alive(rig):
+    job = rig.job("""
+        gc.disable()  # so that a cycle in the probe would keep the frames
+        def attempt():
+            local = block(100)
+            block(100_000)
+        try:
+            attempt()
+        except torch.OutOfMemoryError:
+            pass
+        tell(left=torch.cuda.memory_allocated())
+    """)
+    assert job.facts()["left"] == 0
+    assert list(rig.dir.glob("reports/oom-*.json"))

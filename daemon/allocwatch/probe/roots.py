@@ -1,6 +1,5 @@
 """Where the search for holders starts: the variables of running functions and of modules."""
 
-import os
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -8,12 +7,11 @@ from types import ModuleType
 from typing import Any
 
 from . import objects
-from .safepoint import innermost_frames, outward
+from .safepoint import HERE, innermost_frames, outward
 
 Variable = tuple[str, str, object]  # its scope as a prefix, its name, its value
 
-_HERE = os.path.dirname(__file__)
-_NOT_THE_USERS = (sysconfig.get_paths()["stdlib"], "<frozen", _HERE)
+_NOT_THE_USERS = (sysconfig.get_paths()["stdlib"], "<frozen", HERE)
 _namespace = vars(ModuleType)["__dict__"].__get__
 
 
@@ -26,7 +24,7 @@ def of_frames(*, users: bool) -> Iterator[Variable]:
     for innermost in innermost_frames().values():
         for frame in reversed(list(outward(innermost))):
             code = frame.f_code
-            if is_users(code.co_filename) == users and not code.co_filename.startswith(_HERE):
+            if is_users(code.co_filename) == users and not code.co_filename.startswith(HERE):
                 scope = f"{code.co_name}()."
                 yield from ((scope, name, value) for name, value in objects.variables(frame))
 

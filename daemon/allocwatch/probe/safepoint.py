@@ -22,6 +22,7 @@ from .native import Busy
 
 _R = TypeVar("_R")
 
+HERE = os.path.dirname(__file__)
 _GRACE = 0.02  # for the main thread to reach its next instruction
 _SHORTEST_HOLD, _LONGEST_HOLD = 0.4, 3.2
 _WORK_SHARE = 0.75  # of the hold, after which another thread may take the GIL by force
@@ -48,8 +49,17 @@ def unsupported() -> str | None:
 
 
 def innermost_frames() -> dict[int, FrameType]:
-    """Of the workload's threads. Do not keep them: a frame that is held keeps its locals after it has returned."""
-    return {thread: frame for thread, frame in sys._current_frames().items() if thread not in background.OURS}
+    """Of the workload's threads. Do not keep them: a frame that is held keeps its locals after it has returned.
+
+    The probe's own frames are left out, or the one that holds the result would hold itself, and all its callers.
+    """
+    frames = {thread: frame for thread, frame in sys._current_frames().items() if thread not in background.OURS}
+    if caller := frames.pop(get_ident(), None):
+        while caller and caller.f_code.co_filename.startswith(HERE):
+            caller = caller.f_back
+        if caller:
+            frames[get_ident()] = caller
+    return frames
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:

@@ -1,6 +1,5 @@
 """Thread snapshots: every thread's stack and labels, and the state of those that can tell their own."""
 
-import os
 import sys
 import threading
 import time
@@ -11,11 +10,10 @@ from typing import Any
 
 from . import get_ident, labels, mainthread, objects
 from .background import main_ident
-from .safepoint import SafePoint, innermost_frames, outward
+from .safepoint import HERE, SafePoint, innermost_frames, outward
 
 MAX_THREADS = 128
 MAX_FRAMES = 64
-_HERE = os.path.dirname(__file__)
 
 
 def snapshot(safepoint: SafePoint) -> dict[str, Any]:
@@ -36,7 +34,7 @@ def own() -> dict[str, Any]:
 
 
 def stack(innermost_first: Iterable[tuple[CodeType, int | None]]) -> list[dict[str, Any]]:
-    theirs = ((code, line) for code, line in innermost_first if not code.co_filename.startswith(_HERE))
+    theirs = ((code, line) for code, line in innermost_first if not code.co_filename.startswith(HERE))
     return [
         {"file": code.co_filename[-512:], "line": line if line and line > 0 else None, "function": code.co_name[:256]}
         for code, line in islice(theirs, MAX_FRAMES)
