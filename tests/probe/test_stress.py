@@ -73,7 +73,7 @@ while True:
         train(60)
         sys.exit("the signal was lost")
     except KeyboardInterrupt:
-        pass
+        torch.set_grad_enabled(True)  # an optimizer that is interrupted on its way out leaves it off
 """
         job = rig.job(TRAIN + code)
         job.facts()

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { incidentLink, processLink } from "./route.js";
-import { CAUSES, FINDINGS, ago, byName, count, duration, prose } from "./words.js";
+import { CAUSES, FINDINGS, ago, byUrgency, count, duration, prose } from "./words.js";
 
 const RECENT_SECONDS = 3600;
 const MOST_INCIDENTS = 2;
@@ -43,12 +43,7 @@ export function outcome(incident) {
 /** Ranks of one job tend to share a fault, which should be told once. */
 function grouped(findings) {
   const groups = new Map();
-  const order = Object.keys(FINDINGS);
-  const soonest = (finding) => finding.evidence.seconds ?? 0;
-  const sorted = [...findings].sort(
-    (a, b) => order.indexOf(a.kind) - order.indexOf(b.kind) || soonest(a) - soonest(b) || byName(a.process, b.process),
-  );
-  for (const finding of sorted) {
+  for (const finding of byUrgency(findings)) {
     const key = JSON.stringify([finding.kind, finding.evidence.holder]);
     groups.set(key, [...(groups.get(key) ?? []), finding]);
   }

@@ -1,7 +1,7 @@
 // One round of polling. It never pauses a workload: it asks only for censuses and snapshots that already exist.
 
 import { get, getIfThere } from "./api.js";
-import { byName } from "./words.js";
+import { byName, byUrgency } from "./words.js";
 
 const TIMELINE_POINTS = 300;
 const SAMPLED = "allocated_bytes,reserved_bytes,limit_bytes";
@@ -42,7 +42,7 @@ function chooseProcess({ processes, findings }, wanted) {
   const withId = (id) => processes.find((process) => process.id === id);
   const ended = (process) => process.exit_time ?? Number.MAX_VALUE;
   const lastToRun = [...processes].sort((a, b) => ended(b) - ended(a))[0];
-  return withId(wanted) ?? withId(findings[0]?.process_id) ?? lastToRun;
+  return withId(wanted) ?? withId(byUrgency(findings)[0]?.process_id) ?? lastToRun;
 }
 
 function devicesOf(process, findings) {

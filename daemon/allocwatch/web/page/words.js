@@ -15,6 +15,14 @@ export const FINDINGS = {
   stray_context: "Stray CUDA context",
 };
 
+export function byUrgency(findings) {
+  const order = Object.keys(FINDINGS);
+  const soonest = (finding) => finding.evidence.seconds ?? 0;
+  return [...findings].sort(
+    (a, b) => order.indexOf(a.kind) - order.indexOf(b.kind) || soonest(a) - soonest(b) || byName(a.process, b.process),
+  );
+}
+
 export const CAUSES = {
   request_too_large: "one request too large for the card",
   allocator_cap: "the allocator's cap",
