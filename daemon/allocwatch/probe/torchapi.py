@@ -15,13 +15,10 @@ _frames = _C._dynamo.eval_frame
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-
-def _c10(symbol: str) -> Any:
-    try:
-        return ctypes.PyDLL("libc10.so", mode=os.RTLD_NOLOAD)[symbol]
-    except (OSError, AttributeError):
-        return None
-
+try:
+    _c10: Any = ctypes.PyDLL("libc10.so", mode=os.RTLD_NOLOAD)
+except OSError:
+    _c10 = None
 
 # Tensors. The base class's own descriptors run no subclass's code.
 TensorBase: type = _C.TensorBase
@@ -31,7 +28,7 @@ has_storage = _C._has_storage
 storage_of = _tensor["untyped_storage"]
 address_of = _C._data_address  # data_ptr() would materialise a copy-on-write storage
 use_count_of = _tensor["_use_count"]
-wrapper_always_counts = _c10("_ZNK3c1010TensorImpl15incref_pyobjectEv") is not None  # in `use_count_of`
+wrapper_always_counts = hasattr(_c10, "_ZNK3c1010TensorImpl15incref_pyobjectEv")  # in `use_count_of`
 element_size_of = _tensor["element_size"]
 shape_of, dtype_of, layout_of, base_of, is_leaf, grad_of, grad_fn_of, requires_grad, retains_grad = (
     _tensor[name].__get__
@@ -161,16 +158,14 @@ thread_state: dict[str, Callable[[], object]] = {
 def debug_info_slots() -> dict[str, Callable[[], object]] | None:
     """A reader for each kind of c10::ThreadLocalDebugInfo. Its result is good only as a boolean."""
     kinds = "PRODUCER_INFO MOBILE_RUNTIME_INFO PROFILER_STATE INFERENCE_CONTEXT PARAM_COMMS_INFO TEST_INFO TEST_INFO_2"
-    try:
-        library = ctypes.PyDLL("libc10.so", mode=os.RTLD_NOLOAD)
-        get = library["_ZN3c1020ThreadLocalDebugInfo3getENS_13DebugInfoKindE"]
-    except (OSError, AttributeError):
+    get: Any = getattr(_c10, "_ZN3c1020ThreadLocalDebugInfo3getENS_13DebugInfoKindE", None)
+    if get is None:
         return None
     get.restype = ctypes.c_void_p
     readers: dict[str, Callable[[], object]] = {}
     for number, name in enumerate(kinds.split()):
         try:
-            kind = ctypes.c_void_p.in_dll(library, f"_ZN3c1013DebugInfoKind{len(name)}{name}E")
+            kind = ctypes.c_void_p.in_dll(_c10, f"_ZN3c1013DebugInfoKind{len(name)}{name}E")
         except ValueError:  # an enum, in older versions
             kind = ctypes.c_void_p(number)
         readers[name] = partial(get, kind)

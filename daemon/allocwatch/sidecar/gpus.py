@@ -41,6 +41,7 @@ class Gpus:
         self._fresh_seconds = max(3, 3 * self._period)
         # A relayed reading costs the workload several samples, so while no allocator calls the driver they are fewer.
         self._rest_seconds = min(_MOST_SKIPPED * self._period, max(settings.trend_window / 100 - self._period, 0))
+        self._relayed_fresh_seconds = self._fresh_seconds + self._rest_seconds
         self._own: Reading | None = None
         self._relayed: dict[str, Reading] = {}  # by process: each may see only its own cards
         self._first_asked: WeakKeyDictionary[Process, float] = WeakKeyDictionary()
@@ -48,9 +49,9 @@ class Gpus:
 
     def readings(self) -> list[Reading]:
         """Those that are fresh."""
-        oldest = self._clock.now() - self._fresh_seconds
-        own = [self._own] if self._own and self._own.ended >= oldest else []
-        relayed = [one for one in self._relayed.values() if one.ended >= oldest - self._rest_seconds]
+        now = self._clock.now()
+        own = [self._own] if self._own and now - self._own.ended <= self._fresh_seconds else []
+        relayed = [one for one in self._relayed.values() if now - one.ended <= self._relayed_fresh_seconds]
         return [one for one in own + relayed if one.cards]
 
     def cards(self) -> dict[str, Card]:
@@ -109,7 +110,7 @@ class Gpus:
         live = [process for process in self._registry.running() if process.state == "live"]
         relayed, self._relayed = self._relayed, {}
         now = self._clock.now()
-        oldest = now - self._fresh_seconds - self._rest_seconds
+        oldest = now - self._relayed_fresh_seconds
         for process in live:
             own = {device.layout.info.uuid or "" for device in process.devices.values()}
             last = relayed.get(process.id)
