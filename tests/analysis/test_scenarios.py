@@ -131,13 +131,7 @@ def test_the_forecast_at_half_way_is_within_a_fifth(seen):
 
 @of(
     *(Run(f"oom_{cause}") for cause in CAUSES),
-    *(
-        pytest.param(
-            Run(f"oom_{cause}", nvml), marks=[] if cause in (*NEED_NVML, "fragmentation") else [pytest.mark.slow]
-        )
-        for cause in CAUSES
-        for nvml in ("relayed", "none")
-    ),
+    *(Run(f"oom_{cause}", nvml) for cause in CAUSES for nvml in ("relayed", "none")),
 )
 def test_the_cause_of_an_oom(run, seen):
     cause = run.scenario.removeprefix("oom_")
